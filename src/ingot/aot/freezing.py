@@ -15,6 +15,7 @@ from ingot.api.programs import to_program
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import ArrayType, Program, ops
 from ingot.hlo.text.tuples import with_flat_signature
+from ingot.lazy import cached_property
 from ingot.passes.counters import split_counters
 from ingot.passes.invariance import with_parameters
 from ingot.runtime.variable import Variable
@@ -93,7 +94,7 @@ class _Translated:
     def written(self) -> list[str]:
         return [self.keys[number - self.input_count] for number in self.program.updates]
 
-    @functools.cached_property
+    @cached_property
     def without_counters(self) -> _Translated:
         """Inference often advances a seed that only training uses. That need not be state."""
         rest, _ = split_counters(self.program)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
 from ingot.cpu.abi import round_up
 from ingot.hlo import ArrayType, Program
+from ingot.lazy import cached_property
 from ingot.runtime.variable import Variable
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from ingot.api import restart
 from ingot.api.state import State, new_identity
 from ingot.errors import Error, UnsupportedError
+from ingot.lazy import cached_property
 from ingot.runtime.executable import Executable
 from ingot.runtime.function import Function, Input, Specialisation
 from ingot.runtime.image import Layout
@@ -41,7 +42,7 @@ class _GraphDef:
         self.proto, self.identity = proto, new_identity()
         self._serialised: np.ndarray | None = None
 
-    @functools.cached_property
+    @cached_property
     def proto(self) -> Any:
         from ingot.tf.formats import schema
 
@@ -85,7 +86,7 @@ class Session:
         twin.store = self.store.clone()
         return twin
 
-    @functools.cached_property
+    @cached_property
     def graph(self) -> Graph:
         from ingot.tf.graph.library import Graph
 
@@ -182,13 +183,13 @@ class Entry:
     def __reduce__(self) -> tuple[Any, ...]:
         return Entry, (self.session, self.feeds, self.fetches, self.targets)
 
-    @functools.cached_property
+    @cached_property
     def _batches(self) -> Batches:
         from ingot.runtime.batching import Batches
 
         return Batches(self.session.options)
 
-    @functools.cached_property
+    @cached_property
     def body(self) -> Body:
         graph = self.session.graph
         try:
@@ -225,7 +226,7 @@ class Entry:
         padded = self._lengths.serve(types, earlier, exact) if earlier else None
         return padded or self.specialise(types, compile_or_tile)
 
-    @functools.cached_property
+    @cached_property
     def _lengths(self) -> Lengths:
         from ingot.api.lengths import Lengths
 

@@ -17,6 +17,7 @@ from ingot.cli.timing import time_calls
 from ingot.cpu.abi import KernelSite
 from ingot.cpu.llvm.code import Module
 from ingot.cpu.ops import Tiled
+from ingot.lazy import cached_property
 from ingot.runtime.profile import Profile, profile
 from ingot.tf.graph.stages import Stage
 from ingot.tf.graph.translation import type_of
@@ -80,7 +81,7 @@ class Report:
     threads: int
     cpu: str
 
-    @functools.cached_property
+    @cached_property
     def kernel_seconds(self) -> float:
         return sum(row.seconds for row in self.rows)
 

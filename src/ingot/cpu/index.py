@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 from ingot.hlo import Shape, Value
+from ingot.lazy import cached_property
 
 if TYPE_CHECKING:
     from ingot.cpu.llvm.register import Register

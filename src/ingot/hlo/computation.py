@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from ingot.hlo.types import Type
 from ingot.hlo.value import Value, post_order, require
+from ingot.lazy import cached_property
 
 
 @dataclass(frozen=True, eq=False)

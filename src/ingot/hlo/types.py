@@ -6,12 +6,12 @@ import enum
 import math
 import operator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ingot.errors import Error
+from ingot.lazy import cached_property
 
 Shape: TypeAlias = tuple[int, ...]
 

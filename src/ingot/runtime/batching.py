@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from ingot.cpu.plan.threads import WORTH_A_THREAD
 from ingot.hlo import Computation, Program
 from ingot.hlo.fingerprint import fingerprint
+from ingot.lazy import cached_property
 from ingot.passes.counters import split_counters
 from ingot.passes.pipeline import optimise
 from ingot.passes.rows import Rows, without_messages

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import pickle
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+
+from ingot.lazy import cached_property
 
 Held = TypeVar("Held")
 

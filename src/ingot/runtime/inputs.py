@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ingot.errors import Error
+from ingot.lazy import cached_property
 
 if TYPE_CHECKING:
     from ingot.hlo import DType

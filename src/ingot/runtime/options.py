@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from functools import cached_property
 from pathlib import Path
 
 from ingot.cpu.abi import MOST_THREADS
 from ingot.cpu.target import Target, runnable_target
 from ingot.errors import Error
+from ingot.lazy import cached_property
 from ingot.runtime.cache import Cache
 from ingot.runtime.quotas import usable_cpus
 

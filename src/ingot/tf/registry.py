@@ -65,6 +65,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 import numpy as np
 
 from ingot.errors import Error
+from ingot.lazy import cached_property
 from ingot.tf.context import Context
 from ingot.tf.values import Function, Host, Variable
 
@@ -108,20 +109,20 @@ class Kernel:
     def is_built_in(self) -> bool:
         return self.implementation.__module__.startswith("ingot.")
 
-    @functools.cached_property
+    @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.implementation, eval_str=True).parameters.values())
 
-    @functools.cached_property
+    @cached_property
     def positional(self) -> list[Input]:
         """The inputs, and the context in its place among them."""
         return [_as_input(p) for p in self._parameters if p.kind is not p.KEYWORD_ONLY]
 
-    @functools.cached_property
+    @cached_property
     def inputs(self) -> list[Input]:
         return [parameter for parameter in self.positional if parameter.kind is not Context]
 
-    @functools.cached_property
+    @cached_property
     def attributes(self) -> dict[str, Attribute]:
         return {
             p.name: Attribute(_mentioned(p.annotation), p.default)

@@ -17,6 +17,7 @@ import tensorflow as tf
 from ingot.api.jit import arguments, eager
 from ingot.api.jit.traces import Trace
 from ingot.errors import Error
+from ingot.lazy import cached_property
 from ingot.runtime.function import MOST_SPECIALISATIONS, RecompileWarning
 from ingot.runtime.options import Options
 
@@ -57,7 +58,7 @@ class Jitted:
             )
         return self._traceable(*positional, **named)
 
-    @functools.cached_property
+    @cached_property
     def _traceable(self) -> Any:
         return self._target if isinstance(self._target, _TRACED) else tf.function(self._target)
 

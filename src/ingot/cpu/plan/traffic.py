@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from ingot import hlo
 from ingot.cpu.elementwise import elementwise_cost
@@ -24,6 +23,7 @@ from ingot.cpu.plan.domain import Axis, Domain
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.sources import sources
 from ingot.hlo import Computation, Shape, Value, ops
+from ingot.lazy import cached_property
 
 Axes = frozenset[int]
 

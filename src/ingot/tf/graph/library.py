@@ -7,12 +7,12 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ingot.errors import Error, UnsupportedError
+from ingot.lazy import cached_property
 from ingot.tf.formats import tensors
 from ingot.tf.graph.frames import make_body
 from ingot.tf.graph.nodes import Body, Node, Tensor, ancestors, argument

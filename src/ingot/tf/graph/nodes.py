@@ -5,13 +5,13 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import DType
+from ingot.lazy import cached_property
 from ingot.tf.formats import tensors
 from ingot.tf.registry import Attribute, Kernel, kernels
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
+from ingot.lazy import cached_property
 from ingot.tf.host.declaring import elements
 from ingot.tf.host.words import KEY_BYTES, WordIndex, Words
 
@@ -42,11 +42,11 @@ class Table:
     def equals(self, other: Table) -> bool:
         return np.array_equal(self.keys, other.keys) and np.array_equal(self.values, other.values)
 
-    @functools.cached_property
+    @cached_property
     def _entries(self) -> dict[Any, Any]:
         return dict(zip(self.keys.tolist(), self.values.tolist()))
 
-    @functools.cached_property
+    @cached_property
     def _word_index(self) -> WordIndex | None:
         return WordIndex.of(self.keys.tolist())
 
