@@ -47,7 +47,7 @@ def test_lists_and_variables_can_be_returned():
         node("x", "_Arg", T=FLOAT, index="i: 0"),
         node("v", "_Arg", T=RESOURCE, index="i: 1"),
         node("shape", "Const", value="tensor { dtype: DT_INT32 int_val: -1 }"),
-        node("list", "TensorListFromTensor", "x", "shape"),
+        node("list", "TensorListFromTensor", "x", "shape", element_dtype=FLOAT),
         node("first", "_Retval", "list", T=VARIANT, index="i: 0"),
         node("second", "_Retval", "v", T=RESOURCE, index="i: 1"),
         variables={"v": ONE},

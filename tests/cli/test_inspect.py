@@ -32,10 +32,10 @@ def test_the_verdict_follows_the_shapes(ingot, graph):
 
 
 def test_a_model_with_an_unsupported_op_is_still_described(ingot, saved):
-    model = saved(lambda jpeg: tf.io.decode_jpeg(jpeg), tf.TensorSpec([], tf.string))
+    model = saved(lambda data: -tf.io.parse_tensor(data, tf.float32), tf.TensorSpec([], tf.string))
     printed = ingot("inspect", model, code=3)
-    assert "string[]" in printed and "--feed DecodeJpeg:0" in printed
-    assert "It compiles" in ingot("inspect", model, "--feed", "DecodeJpeg:0", "--shape", "4,4,3")
+    assert "string[]" in printed and "--feed ParseTensor:0" in printed
+    assert "It compiles" in ingot("inspect", model, "--feed", "ParseTensor:0", "--shape", "4,4,3")
 
 
 def test_it_points_out_dropout_that_was_left_on(ingot, saved):

@@ -170,6 +170,13 @@ class MissingName(Error, KeyError):
         )
 
 
+class _Passed(Input):
+    """An input that a stage supplies, so it needs no checking and may hold any objects."""
+
+    def convert(self, value: Any) -> np.ndarray:
+        return np.asarray(value, order="C")
+
+
 class Entry:
     """What to feed, fetch and run. Calling it with arrays gives code for their types."""
 
@@ -179,6 +186,7 @@ class Entry:
         self.session = session
         self.feeds, self.fetches, self.targets = tuple(feeds), tuple(fetches), tuple(targets)
         self._earlier: deque[list[Layout]] = deque(maxlen=_REMEMBERED_CALLS)
+        self._callees: dict[str, GraphFunction] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Entry, (self.session, self.feeds, self.fetches, self.targets)
@@ -195,9 +203,9 @@ class Entry:
         try:
             return graph.prune(self.feeds, self.fetches, self.targets)
         except UnsupportedError:
-            from ingot.tf.graph.cutting import refuse_with_inner_names
+            from ingot.tf.graph.hints import refuse_with_a_cut
 
-            refuse_with_inner_names(graph, self.feeds, self.fetches, self.targets)
+            refuse_with_a_cut(graph, self.feeds, self.fetches, self.targets)
             raise
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> Specialisation:
@@ -252,7 +260,17 @@ class Entry:
 
         session = self.session
         translator = functools.partial(translate, session.graph, self.body, types, session.store)
-        return Plan(translator, session.compile_once, session.store)
+        return Plan(translator, session.compile_once, self._callee, session.store)
+
+    def _callee(self, body: Body) -> GraphFunction:
+        """A function for a body that Python calls, such as an iteration of a loop on the host."""
+        if body.name not in self._callees:
+            entry = Entry(self.session, self.feeds, self.fetches, (*self.targets, body.name))
+            entry.body = body
+            inputs = [_Passed(node.name, None, None) for node in body.nodes if node.op == "_Arg"]
+            variables = Variables(self.session.store)
+            self._callees[body.name] = GraphFunction(entry, inputs, None, variables)
+        return self._callees[body.name]
 
     def specialise(
         self, types: Sequence[InputType], compile_whole: Callable[[Stage], Specialisation]

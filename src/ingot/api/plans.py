@@ -17,6 +17,7 @@ import numpy as np
 from ingot.api.state import State
 from ingot.errors import Error
 from ingot.runtime import locks
+from ingot.tf.graph.nodes import Body
 from ingot.tf.graph.room import Room
 from ingot.tf.graph.stages import Runner, Source, Stage
 from ingot.tf.graph.translation import Translation, read_source
@@ -27,6 +28,7 @@ Slots = list[np.ndarray]
 Action = Callable[[Slots], tuple[Sequence[np.ndarray], Hashable]]
 """Returns the arrays to add to the slots, and the key."""
 Compile = Callable[[Stage], Callable[..., tuple[np.ndarray, ...]]]
+Callee = Callable[[Body], Callable[..., tuple[np.ndarray, ...]]]
 Translate = Callable[[Room, Runner], Translation]
 
 
@@ -48,13 +50,16 @@ class _NoCall:
     def _refuse(self, *_: Any) -> NoReturn:
         raise _NeedsCall
 
-    run = run_python = observe = _refuse
+    run = run_python = observe = callee = _refuse
 
 
 class Plan:
     """Serves one set of input types."""
 
-    def __init__(self, translate: Translate, compile: Compile, store: State) -> None:
+    def __init__(
+        self, translate: Translate, compile: Compile, callee: Callee, store: State
+    ) -> None:
+        self.callee = callee
         self.translate, self.compile, self.store, self.room = translate, compile, store, Room()
         self._clear()
 
@@ -130,6 +135,7 @@ class _Call:
         self.key: Hashable = None
         self.history: list[Sequence[np.ndarray]] = []
         self.replayed = 0
+        self.callee = plan.callee
 
     def follow(self, may_write: bool = True) -> Translation | None:
         """Take the steps that are known, and return the translation if they reach an end."""

@@ -6,6 +6,7 @@ first takes a copy of its own, so a shared one never changes.
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 import weakref
@@ -87,6 +88,7 @@ class State(Store):
         twin = State()
         with self.staged_calls, locks.compiling:
             twin.__dict__ |= {name: _copied(value) for name, value in self.__getstate__().items()}
+            twin.objects = {key: copy.copy(held) for key, held in self.objects.items()}
             twin.executables, twin.stored_versions = self.executables, self.stored_versions
             written = {key: self.variables[key] for key in self._writable}
             twin.variables |= in_turn(

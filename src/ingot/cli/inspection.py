@@ -21,7 +21,7 @@ from ingot.tf.formats import tensors
 from ingot.tf.formats.graph_def import read_meta_graph
 from ingot.tf.formats.restore import VARIABLE_OPS, node_name
 from ingot.tf.formats.saved_model import read_saved_model
-from ingot.tf.graph import declarations, survey
+from ingot.tf.graph import cutting, declarations, survey
 from ingot.tf.graph.library import Graph
 from ingot.tf.graph.translation import type_of
 
@@ -83,7 +83,7 @@ def _inspect_graph(choice: Choice, shapes: Sequence[str]) -> dict[str, Any]:
 
 
 def _describe(graph: Graph, feeds: Mapping[str, str], fetches: Mapping[str, str]) -> dict[str, Any]:
-    nodes = survey.with_callees(graph, survey.needed(graph, fetches.values(), feeds.values()))
+    nodes = cutting.with_callees(graph, survey.needed(graph, fetches.values(), feeds.values()))
     random = survey.random_nodes(graph, feeds.values(), fetches.values())
     return {
         "inputs": {key: _port(x, *declarations.tensor(graph, x)) for key, x in feeds.items()},

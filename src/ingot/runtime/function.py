@@ -66,7 +66,7 @@ class Function(Native):
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         values = self._arrange(positional, named)
-        arrays = list(map(Input.convert, self.inputs, values))
+        arrays = [port.convert(value) for port, value in zip(self.inputs, values)]
         try:
             results = self._run(_key(arrays), arrays)
         except (MemoryError, RecursionError) as error:

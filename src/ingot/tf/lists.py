@@ -20,6 +20,7 @@ from ingot.tf.formats import tensors
 from ingot.tf.graph.builder import Unstructured
 from ingot.tf.graph.nodes import Node, element_type
 from ingot.tf.graph.room import Room
+from ingot.tf.host import deferred
 from ingot.tf.values import ABSENT, Host, describe
 
 if TYPE_CHECKING:
@@ -184,9 +185,10 @@ class LooseList(TensorList):
 
     def stacked(self, translator: Translator, shape: tensors.Shape = None) -> Any:
         items = self.filled_in(translator, shape)
-        if self.dtype == tensors.STRING:
-            [stack] = translator.on_host(lambda *rows: [np.array(rows, object)], items)
-            return stack
+        if self.dtype == tensors.STRING and not items:
+            return Host.of(np.empty((0, *self.zeros(shape).shape), object))
+        if items and all(isinstance(item, Host) for item in items):
+            return translator.on_host(lambda *rows: [np.stack(rows)], items)[0]
         if not items:
             return hlo.expand_dims(self.zeros(shape), 0)[:0]
         if len(shapes := {item.shape for item in items}) > 1:
@@ -195,10 +197,11 @@ class LooseList(TensorList):
 
     def filled_in(self, translator: Translator, shape: tensors.Shape = None) -> list[Any]:
         """The elements with their true shapes, and zeros for those that were never set."""
-        items = [translator.settle(x) if isinstance(x, Bounded) else x for x in self.items]
+        items = [deferred.computed(translator, item) for item in self.items]
+        items = [translator.settle(x) if isinstance(x, Bounded) else x for x in items]
         if all(item is not None for item in items):
             return items
-        zeros = self.zeros(shape, *(item.shape for item in items if isinstance(item, Value)))
+        zeros = self.zeros(shape, *(item.shape for item in items if isinstance(item, Value | Host)))
         return [zeros if item is None else item for item in items]
 
     def _get(self, translator: Translator, index: Index, shape: tensors.Shape) -> Any:
@@ -287,6 +290,8 @@ class PackedList(TensorList):
         return hlo.squeeze(hlo.dynamic_slice_axis(buffer, 0, index, 1), 0)
 
     def _set(self, translator: Translator, index: Index, item: Any, grow: bool) -> TensorList:
+        if not deferred.is_text(item):
+            item = deferred.computed(translator, item)
         if isinstance(item, Bounded):
             item = translator.settle(item)
         if item is ABSENT and self.buffer is not None:

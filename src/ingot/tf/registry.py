@@ -109,6 +109,10 @@ class Kernel:
     def is_built_in(self) -> bool:
         return self.implementation.__module__.startswith("ingot.")
 
+    @property
+    def runs_on_host(self) -> bool:
+        return self.implementation.__module__.startswith("ingot.tf.kernels.host.")
+
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.implementation, eval_str=True).parameters.values())

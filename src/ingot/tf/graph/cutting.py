@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from ingot.errors import Error, UnsupportedError
@@ -11,8 +12,6 @@ from ingot.tf.formats.restore import CALL_OPS
 from ingot.tf.graph.library import MOST_NESTED_CALLS, MOST_NODES, Graph, effects_of, parse_tensor
 from ingot.tf.graph.nodes import Tensor
 from ingot.tf.registry import kernels
-
-_MOST_NODES_FOR_A_HINT = 50_000
 
 
 class FlatGraph:
@@ -60,6 +59,11 @@ class FlatGraph:
         originals = {node.name: node for node in function.node_def}
         copies = {name: self._add(call, name) for name in originals}
 
+        known, outputs = kernels().keys() | self._graph.functions.keys(), defaultdict(set)
+        for reference in chain(function.ret.values(), *(x.input for x in originals.values())):
+            name, _, output = reference.partition(":")
+            outputs[name].add(output.partition(":")[0])
+
         def rename(reference: str) -> str:
             name, _, output = reference.removeprefix("^").partition(":")
             if name not in arguments and name not in copies:
@@ -70,6 +74,8 @@ class FlatGraph:
                 )
             if name in arguments:
                 return arguments[name]
+            if originals[name].op not in known:
+                return self._unknown_output(copies[name], outputs[name], output)
             return f"{copies[name].name}:{self._graph.output_position(originals[name], output)}"
 
         for name, copy in copies.items():
@@ -83,6 +89,29 @@ class FlatGraph:
         call.op = "NoOp"
         call.input[:] = [*(rename(f"^{name}") for name in effects_of(function)), *controls]
         return list(copies.values())
+
+    def _unknown_output(self, node: Any, read: Collection[str], output: str) -> str:
+        """A function names an output, and only a kernel knows its position.
+
+        So where several of a node's outputs are `read`, each gets a node that bears its name.
+        """
+        argument, _, index = output.partition(":")
+        if len(read) == 1:
+            return f"{node.name}:{index or 0}"
+        name = f"{node.name}/{argument}" + f"_{index}" * (index not in ("", "0"))
+        if name not in self._nodes:
+            self._nodes[name] = self.proto.node.add(name=name, op=node.op, input=[node.name])
+        return f"{name}:0"
+
+    def unsupported(self) -> list[str]:
+        """The nodes that have no kernel, or that call a function in which some node has none."""
+        known = kernels().keys() | self._graph.functions.keys()
+        return [
+            node.name
+            for node in self.proto.node
+            if node.op != "NoOp"
+            and any(inner.op not in known for inner in with_callees(self._graph, [node]))
+        ]
 
     def cut(self, inputs: Sequence[str], feeds: Sequence[str], fetches: Sequence[str]) -> list[str]:
         """Return those of `inputs` that `fetches` still need, once `feeds` are given too.
@@ -99,9 +128,8 @@ class FlatGraph:
             for source in map(parse_tensor, node.input):
                 if source not in fed:
                     users[source[0]].append(node.name)
-        known = kernels().keys() | self._graph.functions.keys()
         pending = [parse_tensor(name)[0] for name in inputs if parse_tensor(name) not in fed]
-        pending += [node.name for node in self.proto.node if node.op not in known]
+        pending += self.unsupported()
         lost = set()
         while pending:
             if f"^{(name := pending.pop())}" not in lost:
@@ -110,6 +138,18 @@ class FlatGraph:
         for node in self.proto.node:
             node.input[:] = [source for source in node.input if source not in lost]
         return kept
+
+
+def with_callees(graph: Graph, nodes: Iterable[Any]) -> Iterator[Any]:
+    """The nodes, and those of every function that they call. A function counts once."""
+    pending, seen = list(nodes), set()
+    for node in pending:
+        yield node
+        callees = (f.name for x in node.attr.values() for f in (x.func, *x.list.func))
+        for name in (node.op, *callees):
+            if name in graph.functions and name not in seen:
+                seen.add(name)
+                pending += graph.functions[name].node_def
 
 
 def reach(
@@ -125,18 +165,3 @@ def reach(
             reached.add(name)
             pending += nodes[name].input if name in nodes else ()
     return reached
-
-
-def refuse_with_inner_names(
-    graph: Graph, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str]
-) -> None:
-    """Raise the error for unsupported ops with the names that would cut the graph after them."""
-    try:
-        flat = FlatGraph(graph, [*fetches, *targets], _MOST_NODES_FOR_A_HINT)
-    except UnsupportedError:
-        return
-    fed, fetched = (list(map(flat.resolve, names)) for names in (feeds, fetches))
-    try:
-        Graph(flat.proto, graph.constants).prune(fed, fetched, targets)
-    except UnsupportedError as error:
-        raise error from None

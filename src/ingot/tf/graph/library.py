@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import difflib
 import re
-import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,10 @@ MOST_NESTED_CALLS = 48
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "_Arg")
 
 # A function that lists no control outputs predates them, and all its stateful nodes run.
-_STATEFUL = re.compile(r"Assert|Assign|Resource(Apply|Scatter|Strided)|Stateful|If$|Case$|While$")
+_STATEFUL = re.compile(
+    r"Assert|Assign|Resource(Apply|Scatter|Strided)|Stateful|If$|Case$|While$|Print"
+    r"|LookupTable(Insert|Remove)"
+)
 
 
 def parse_tensor(name: str) -> Tensor:
@@ -208,24 +210,27 @@ class Graph:
     def body_of(self, function: Function | Body) -> Body:
         return function if isinstance(function, Body) else self.function(function)
 
+    def nodes_within(self, function: Function | Body) -> list[Node]:
+        """The nodes of a function, and those of every function that they call."""
+        return self._with_callees(self.body_of(function).nodes)
+
+    def _with_callees(self, nodes: Iterable[Node]) -> list[Node]:
+        table, found, seen = kernels(), list(nodes), set()
+        for node in found:
+            for body in map(self.body_of, _callees(node) if node.op in table else ()):
+                if body not in seen:
+                    seen.add(body)
+                    found += body.nodes
+        return found
+
     def _require_kernels(self, nodes: Iterable[Node]) -> None:
         """Refuse, in one message, every op here or in a called function that has no kernel."""
-        table = kernels()
         missing: dict[str, list[Node]] = defaultdict(list)
-        pending, seen = sorted(nodes, key=lambda node: node.position), set()
-        for node in pending:
-            if node.op not in table:
+        for node in self._with_callees(sorted(nodes, key=lambda node: node.position)):
+            if node.op not in kernels():
                 missing[node.op].append(node)
-            else:
-                for callee in _callees(node):
-                    body = self.body_of(callee)
-                    if body not in seen:
-                        seen.add(body)
-                        pending += body.nodes
         if missing:
-            raise UnsupportedError(
-                _describe_missing(missing, {x[0] for n in pending for x in n.inputs})
-            )
+            raise UnsupportedError(_describe_missing(missing))
 
 
 def effects_of(definition: Any) -> list[str]:
@@ -257,20 +262,11 @@ def _callees(node: Node) -> list[Function | Body]:
     return [callee for callee in found if isinstance(callee, Function | Body)]
 
 
-def _describe_missing(missing: Mapping[str, list[Node]], read: Collection[str]) -> str:
-    """`read` names the nodes with an output that another needs. Only those can be fed past."""
+def _describe_missing(missing: Mapping[str, list[Node]]) -> str:
     count, width = len(missing), max(map(len, missing))
     lines = [f"this model needs {count} op{'s' * (count > 1)} that ingot does not support"]
     for op, (first, *rest) in sorted(missing.items()):
         inside = f" in the function {first.function}" if first.function else ""
         more = f" and {len(rest)} more" if rest else ""
         lines.append(f"  {op:{width}}  at {first.name}{inside}{more}")
-    outermost = (node for nodes in missing.values() for node in nodes if not node.function)
-    feeds = [f"{node.name}:0" for node in outermost if node.name in read][:8]
-    if feeds:
-        options = shlex.join(word for feed in feeds for word in ("--feed", feed))
-        lines.append(f"hint: feed the tensors after them: {options}")
-        lines.append(
-            f"      or in Python, give feeds={feeds} to a signature's cut or to load_graph"
-        )
     return "\n".join(lines)

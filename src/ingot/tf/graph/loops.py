@@ -32,8 +32,14 @@ Step = Callable[[list[Any]], list[Any]]
 
 
 def translate_loop(
-    translator: Translator, node: Node, test: Test, body: Body, inputs: Sequence[Any]
+    translator: Translator,
+    node: Node,
+    test: Test,
+    body: Body,
+    inputs: Sequence[Any],
+    on_host: Callable[[list[Any]], list[Any] | None],
 ) -> list[Any]:
+    """`on_host` may take over a loop that cannot be one HLO loop, before it is unrolled."""
     if len(body.results) != len(inputs):
         raise Error(f"the body returns {len(body.results)} results for {len(inputs)} inputs")
 
@@ -55,6 +61,8 @@ def translate_loop(
         first_failure = failure
     if translator.builder.guard is not None:
         raise Unstructured
+    if (results := on_host(state)) is not None:
+        return results
     try:
         return _unroll(translator, test, step, state)
     except UnsupportedError:

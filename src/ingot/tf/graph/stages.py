@@ -15,6 +15,7 @@ import numpy as np
 from ingot import hlo
 from ingot.hlo import ArrayType, Value, ops
 from ingot.tf.graph.folding import Folder
+from ingot.tf.graph.nodes import Body
 
 Source = int | np.ndarray
 """A slot, or a constant."""
@@ -46,6 +47,9 @@ class Runner(Protocol):
 
     def observe(self, slots: Sequence[int]) -> list[np.ndarray]:
         """Read slots. What follows holds for these very values."""
+
+    def callee(self, body: Body) -> Callable[..., tuple[np.ndarray, ...]]:
+        """A body as a function of arrays, for Python to call. Its name identifies it."""
 
 
 class Stager:

@@ -71,9 +71,12 @@ class Store:
             self.variables[key] = self._hold(array)
 
     def replace(self, key: str, array: np.ndarray) -> None:
-        """Give a variable its first value, or one of another shape."""
-        self.create(key, array)
-        self.changed()
+        """Give a variable its first value or one of another shape, or a table its changes."""
+        if key in self.objects:
+            self.objects[key].commit(array.item())
+        else:
+            self.create(key, array)
+            self.changed()
 
     def changed(self) -> None:
         for forget in self.on_change:

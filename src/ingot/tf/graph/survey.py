@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-from ingot.tf.graph.cutting import FlatGraph, reach
+from ingot.tf.graph.cutting import FlatGraph, reach, with_callees
 from ingot.tf.graph.library import Graph, parse_tensor
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
@@ -27,18 +27,6 @@ def needed(
     nodes = {node.name: node for node in graph.proto.node}
     names = reach(nodes, roots, feeds, through_controls)
     return [node for name, node in nodes.items() if name in names]
-
-
-def with_callees(graph: Graph, nodes: Iterable[Any]) -> Iterator[Any]:
-    """The nodes, and those of every function that they call. A function counts once."""
-    pending, seen = list(nodes), set()
-    for node in pending:
-        yield node
-        callees = (f.name for x in node.attr.values() for f in (x.func, *x.list.func))
-        for name in (node.op, *callees):
-            if name in graph.functions and name not in seen:
-                seen.add(name)
-                pending += graph.functions[name].node_def
 
 
 def random_nodes(graph: Graph, feeds: Iterable[str], fetches: Iterable[str]) -> list[Any]:

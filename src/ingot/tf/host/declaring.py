@@ -40,16 +40,21 @@ class Gives(enum.Flag):
 
 
 def defer(
-    context: Context, function: Callable[..., Any], inputs: Sequence[Any], *gives: Gives
+    context: Context,
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    *gives: Gives,
+    is_pure: bool = True,
 ) -> list[Any]:
     """Apply `function`, which returns one array or a sequence of several, in each call.
 
-    Numbers of a steady shape come back as values, and the rest stays on the host.
+    Numbers of a steady shape come back as values, and the rest stays on the host. A pure
+    function of constants is applied at once.
     """
     translator = context.translator
     inputs = [x if isinstance(x, Deferred) else translator.coerce(x, Any) for x in inputs]
     arrays = [deferred.known_array(translator, value) for value in inputs]
-    if all(array is not None for array in arrays):
+    if is_pure and all(array is not None for array in arrays):
         constants = function(*arrays)
         return [literal(np.asarray(x)) for x in ([constants] if len(gives) == 1 else constants)]
 
@@ -108,6 +113,7 @@ class _Deferring:
         accepts: Callable[[Context, Sequence[Any]], bool],
     ) -> None:
         self._function, self._gives, self._accepts = function, gives, accepts
+        self.__module__ = function.__module__
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -132,6 +138,13 @@ class _Deferring:
 def string_array(strings: Iterable[bytes], shape: Sequence[int] = (-1,)) -> np.ndarray:
     """An array of objects. NumPy's own string type would drop trailing zero bytes."""
     return np.fromiter(strings, object).reshape(shape)
+
+
+def boxed(thing: object) -> np.ndarray:
+    """A scalar that holds any object. To the translator it is like a string."""
+    box = np.empty((), object)
+    box[()] = thing
+    return box
 
 
 def elements(array: np.ndarray) -> list[Any]:

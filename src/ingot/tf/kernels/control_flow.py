@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from ingot import hlo
@@ -9,6 +10,7 @@ from ingot.errors import Error
 from ingot.hlo import Value
 from ingot.tf.graph import branches as branching
 from ingot.tf.graph.loops import translate_loop
+from ingot.tf.kernels.host.loops import run_on_host
 from ingot.tf.registry import Context, Function, kernel
 
 
@@ -57,7 +59,8 @@ def while_(context: Context, inputs: list[object], *, cond: Function, body: Func
         [goes_on] = context.call(cond, *state)
         return to_bool(translator.coerce(goes_on, Value))
 
-    return translate_loop(translator, context.node, test, translator.graph.body_of(body), inputs)
+    step, on_host = translator.graph.body_of(body), partial(run_on_host, context, cond, body)
+    return translate_loop(translator, context.node, test, step, inputs, on_host)
 
 
 @kernel("Switch", "RefSwitch", outputs=("output_false", "output_true"))

@@ -116,13 +116,13 @@ def gather(
 
 
 @kernel("TensorArrayScatterV3")
-def scatter(
-    context: Context, array: TensorArray, indices: Const, rows: Value, flow: Value
-) -> Value:
+def scatter(context: Context, array: TensorArray, indices: Const, rows: Any, flow: Value) -> Value:
     translator, items = context.translator, array.get()
     if not array.accumulates:
         array.set(tensor_lists.scattered(translator, items, indices, rows, array.grows))
-    elif (
+        return flow
+    rows = translator.coerce(rows, Value)
+    if (
         isinstance(items, PackedList)
         and items.buffer is not None
         and items.buffer.type == rows.type

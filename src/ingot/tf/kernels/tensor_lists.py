@@ -15,6 +15,8 @@ from ingot.lib.indexing import scatter_rows
 from ingot.tf.formats import tensors
 from ingot.tf.graph.forms import padded_and_sizes
 from ingot.tf.graph.translator import Translator
+from ingot.tf.host import deferred
+from ingot.tf.host.lists import HostList
 from ingot.tf.kernels.bounded.slices import joined_along
 from ingot.tf.lists import (
     MOST_LOOSE_ITEMS,
@@ -88,6 +90,8 @@ def counts_up(translator: Translator, indices: Value) -> bool:
 def gathered(
     translator: Translator, items: TensorList, indices: Value, shape: tensors.Shape
 ) -> Any:
+    if isinstance(items, HostList):
+        return items.gathered(translator, indices, shape)
     if items.length == indices.size and counts_up(translator, indices):
         return items.stacked(translator, shape)
     packed = items.packed()
@@ -102,8 +106,11 @@ def gathered(
 
 
 def scattered(
-    translator: Translator, items: TensorList, indices: np.ndarray, rows: Value, grow: bool
+    translator: Translator, items: TensorList, indices: np.ndarray, rows: Any, grow: bool
 ) -> TensorList:
+    if deferred.is_text(rows):
+        return HostList.of(translator, items).scattered(translator, indices, rows, grow)
+    rows = translator.coerce(rows, Value)
     if indices.ndim != 1 or rows.shape[:1] != indices.shape:
         raise Error(f"{indices.size} indices do not match the rows of {rows.type}")
     is_covered = isinstance(items.length, int) and (
@@ -125,8 +132,10 @@ def scattered(
 
 def concatenated(
     context: Context, items: TensorList, shape: tensors.Shape, leading: Sequence[int] = ()
-) -> tuple[Value | Bounded, Value | Bounded]:
+) -> Sequence[Any]:
     """The elements joined along their first axis, and each one's size along it."""
+    if isinstance(items, HostList) or items.dtype == tensors.STRING:
+        return HostList.of(context.translator, items).concatenated(context, shape)
     if isinstance(items, PackedList) and items.buffer is not None and items.buffer.rank > 1:
         capacity, size, *rest = items.buffer.shape
         rows = Bounded(items.buffer.reshape([capacity * size, *rest]), (items.length * size, *rest))
@@ -188,7 +197,11 @@ def reserve(context: Context, shape: Value, count: Value, *, element_dtype: np.d
 
 
 @kernel("TensorListFromTensor")
-def from_tensor(context: Context, tensor: Any, shape: Value) -> TensorList:
+def from_tensor(
+    context: Context, tensor: Any, shape: Value, *, element_dtype: np.dtype
+) -> TensorList:
+    if deferred.is_text(tensor):
+        return HostList.of_rows(context.translator, tensor, element_dtype, _shape(context, shape))
     return unstacked(context.translator, tensor, _shape(context, shape))
 
 
@@ -267,15 +280,21 @@ def gather(
 
 @kernel("TensorListScatter", "TensorListScatterV2")
 def scatter(
-    context: Context, rows: Value, indices: Const, shape: Value, count: Const | None = None
+    context: Context,
+    rows: Any,
+    indices: Const,
+    shape: Value,
+    count: Const | None = None,
+    *,
+    element_dtype: np.dtype,
 ) -> TensorList:
     size = -1 if count is None else int(count)
-    blank = unset(context.translator, rows.dtype.numpy, _shape(context, shape), max(size, 0))
+    blank = unset(context.translator, element_dtype, _shape(context, shape), max(size, 0))
     return scattered(context.translator, blank, indices, rows, grow=size < 0)
 
 
 @kernel("TensorListScatterIntoExistingList")
-def scatter_into(context: Context, items: TensorList, rows: Value, indices: Const) -> TensorList:
+def scatter_into(context: Context, items: TensorList, rows: Any, indices: Const) -> TensorList:
     return scattered(context.translator, items, indices, rows, grow=True)
 
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -107,3 +109,45 @@ def test_the_words_of_a_large_batch_are_found_like_any_others(tmp_path):
     gaps = [" ", "\t\n", "\v", "\f\r "]
     texts = [gaps[row % 4].join(words[row::50]) + " " * (row % 2) for row in range(50)]
     model.assert_matches(strings(["", *texts, " ", *texts]))
+
+
+def counter(table, folder):
+    """Counts words, forgets the word "one" afterwards, and fails on a batch of three."""
+
+    def count(words):
+        before = table.lookup(words)
+        table.insert(words, before + 1)
+        after = table.lookup(words)
+        table.remove(tf.constant(["one"]))
+        with tf.control_dependencies([tf.debugging.assert_none_equal(tf.size(words), 3)]):
+            return before, after, table.size() + 0
+
+    return Exported.from_function(count, [tf.TensorSpec([None], tf.string)], folder, table=table)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("default", [0, [0, 10]], ids=["scalars", "vectors"])
+@pytest.mark.parametrize("is_dense", [False, True])
+def test_a_mutable_table_keeps_what_calls_insert(tmp_path, default, is_dense):
+    kinds, default = tf.lookup.experimental, np.int64(default)
+    arguments = tf.string, tf.int64, default
+    table = (
+        kinds.DenseHashTable(*arguments, "?", "!")
+        if is_dense
+        else kinds.MutableHashTable(*arguments)
+    )
+    table.insert(["old"], [default + 5])
+    model = counter(table, tmp_path)
+    for words in (["old", "one"], ["new", "one"], ["new"], ["old", "new"]):
+        model.assert_matches(strings(words))
+
+
+def test_inserts_reach_neither_clones_nor_the_table_after_a_failure(tmp_path):
+    count = counter(
+        tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, 0), tmp_path
+    ).signature
+    count(["a"])
+    twins = count.clone(), pickle.loads(pickle.dumps(count))
+    with pytest.raises(ingot.Error, match="assertion failed"):
+        count(["a", "b", "c"])
+    assert [each(["a"])["output_0"].tolist() for each in (count, *twins)] == [[1]] * 3

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from ingot.errors import Error
 from ingot.hlo import Value
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, string_array
 from ingot.tf.host.deferred import Deferred
+from ingot.tf.host.showing import show_edges
 from ingot.tf.registry import Context, kernel
 
 _WIDEST = 2**16
@@ -94,33 +94,9 @@ class Template:
         self._edge = summarize
 
     def __call__(self, *arrays: np.ndarray) -> np.ndarray:
-        fillings = [*map(self._summarize, arrays), b""]
+        fillings = [*(show_edges(array, self._edge) for array in arrays), b""]
         pairs = zip(self._pieces, fillings, strict=True)
         return string_array([b"".join(piece + filling for piece, filling in pairs)], ())
-
-    def _summarize(self, array: np.ndarray, depth: int = 0) -> bytes:
-        if not array.ndim:
-            return _show(array.item())
-        shown: list[int | None] = [*range(len(array))]
-        if 0 <= self._edge < len(array) / 2:
-            shown[self._edge : len(array) - self._edge] = [None]
-        parts = (
-            b"..." if at is None else self._summarize(array[at, ...], depth + 1) for at in shown
-        )
-        spacing = b" " if array.ndim == 1 else b"\n" * (array.ndim - 1) + b" " * (depth + 1)
-        return b"[" + spacing.join(parts) + b"]"
-
-
-_ESCAPES = {b"\n": b"\\n", b"\r": b"\\r", b"\t": b"\\t", b'"': b'\\"', b"'": b"\\'", b"\\": b"\\\\"}
-
-
-def _show(item: Any) -> bytes:
-    if not isinstance(item, bytes):
-        return b"%g" % item if isinstance(item, float) else b"%d" % item
-    escaped = re.sub(
-        rb"""[\0-\x1f\x7f"'\\]""", lambda m: _ESCAPES.get(m[0], b"\\%03o" % m[0][0]), item
-    )
-    return b'"' + escaped + b'"'
 
 
 @kernel("StringFormat")

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ingot import hlo
-from ingot.errors import Error
+from ingot.errors import Error, UnsupportedError
 from ingot.hlo import Value
 from ingot.lib.lookup import look_up
-from ingot.tf.formats.tensors import STRING
+from ingot.tf.formats.tensors import STRING, Shape
+from ingot.tf.graph.library import Graph
 from ingot.tf.host import deferred
-from ingot.tf.host.declaring import Gives, defer
+from ingot.tf.host.declaring import Gives, boxed, defer
+from ingot.tf.host.mutable_table import Changes, MutableTable
 from ingot.tf.host.table import Table, read_column, read_lines
 from ingot.tf.kernels.host.tokens import packed
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Const, Context, Host, Variable, kernel
 
 
 @dataclass(frozen=True)
@@ -27,21 +29,135 @@ class TableHandle:
     value_dtype: np.dtype
     is_mutable: bool
 
-    def contents(self, context: Context) -> Table:
-        table: Table | None = context.translator.store.objects.get(self.key)
+    def contents(self, context: Context) -> Table | MutableTable:
+        table: Table | MutableTable | None = context.translator.store.objects.get(self.key)
         if table is None and not self.is_mutable:
             raise Error("the table is empty; name the node that fills it among the targets")
         return table or Table(np.empty(0, self.key_dtype), np.empty(0, self.value_dtype))
 
+    def pending(self, context: Context) -> Variable:
+        """What this call has changed so far, which the store commits when the call ends."""
+        return context.translator.variable(self.key)
+
+    def changes(self, context: Context) -> Host:
+        return self.pending(context).get() or Host.of(boxed(Changes()))
+
 
 @kernel("HashTable", "HashTableV2", "MutableHashTable", "MutableHashTableV2")
+@kernel("MutableHashTableOfTensors", "MutableHashTableOfTensorsV2")
 def hash_table(
-    context: Context, *, key_dtype: np.dtype, value_dtype: np.dtype, shared_name: str = ""
+    context: Context,
+    *,
+    key_dtype: np.dtype,
+    value_dtype: np.dtype,
+    value_shape: Shape = (),
+    container: str = "",
+    shared_name: str = "",
 ) -> TableHandle:
-    store, key = context.translator.store, f"table {shared_name or context.node.key}"
-    if key not in store.objects and context.node.key in store.tables:
-        store.objects[key] = Table.of(*store.tables[context.node.key], is_mutable=True)
-    return TableHandle(key, key_dtype, value_dtype, context.op.startswith("Mutable"))
+    store = context.translator.store
+    key = _key(context, container, shared_name)
+    handle = TableHandle(key, key_dtype, value_dtype, context.op.startswith("Mutable"))
+    stored = store.tables.get(context.node.key)
+    if handle.is_mutable and (value_shape or _has_writes(context.translator.graph)):
+        _make_mutable(context, handle, value_shape, stored)
+    elif key not in store.objects and stored:
+        store.objects[key] = Table.of(*stored, is_mutable=True)
+    return handle
+
+
+@kernel("MutableDenseHashTableV2")
+def dense_hash_table(
+    context: Context,
+    empty_key: Const,
+    deleted_key: Const,
+    *,
+    key_dtype: np.dtype,
+    value_dtype: np.dtype,
+    value_shape: Shape = (),
+    container: str = "",
+    shared_name: str = "",
+) -> TableHandle:
+    """A checkpoint holds all its buckets, and two keys mark those that are vacant."""
+    if empty_key.ndim:
+        raise UnsupportedError("a table's keys must be scalars")
+    key = _key(context, container, shared_name)
+    handle = TableHandle(key, key_dtype, value_dtype, is_mutable=True)
+    if stored := context.translator.store.tables.get(context.node.key):
+        keys, values = stored[0].ravel(), stored[1]
+        are_used = (keys != empty_key) & (keys != deleted_key)
+        stored = keys[are_used], values[are_used] if value_shape else values[are_used].ravel()
+    _make_mutable(context, handle, value_shape, stored)
+    return handle
+
+
+def _key(context: Context, container: str, shared_name: str) -> str:
+    return f"table {shared_name or context.node.key}" + f" in {container}" * bool(container)
+
+
+def _has_writes(graph: Graph) -> bool:
+    """If not, a mutable table can be compiled in like any other."""
+    bodies = [graph.proto.node, *(function.node_def for function in graph.functions.values())]
+    writes = "LookupTableInsert", "LookupTableRemove"
+    return any(node.op.startswith(writes) for body in bodies for node in body)
+
+
+def _make_mutable(
+    context: Context,
+    handle: TableHandle,
+    value_shape: Shape,
+    stored: tuple[np.ndarray, np.ndarray] | None,
+) -> None:
+    objects = context.translator.store.objects
+    if not isinstance(old := objects.get(handle.key), MutableTable):
+        sizes = tuple(size or 0 for size in value_shape or ())
+        table = MutableTable(handle.key_dtype, handle.value_dtype, sizes)
+        if entries := (old.keys, old.values) if old else stored:
+            table.commit(table.insert(Changes(), *entries))
+        objects[handle.key] = table
+
+
+def _change(
+    context: Context, handle: TableHandle, method: Callable[..., Changes], *inputs: Any
+) -> None:
+    table = handle.contents(context)
+    if not isinstance(table, MutableTable):
+        raise Error("the table is not mutable")
+
+    def change(changes: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+        return boxed(method(table, changes.item(), *arrays))
+
+    [changes] = defer(context, change, [handle.changes(context), *inputs], Gives.STRINGS)
+    handle.pending(context).set(deferred.computed(context.translator, changes))
+
+
+def _read(
+    context: Context,
+    handle: TableHandle,
+    method: Callable[..., Any],
+    inputs: Sequence[Any],
+    *gives: Gives,
+) -> list[Any]:
+    """Read a mutable table in every call, even where the inputs are constants."""
+    table = handle.contents(context)
+
+    def read(changes: np.ndarray, *arrays: np.ndarray) -> Any:
+        return method(table, changes.item(), *arrays)
+
+    return defer(context, read, [handle.changes(context), *inputs], *gives, is_pure=False)
+
+
+def _kind(dtype: np.dtype) -> Gives:
+    return Gives.STRINGS if dtype == STRING else Gives.NUMBERS
+
+
+@kernel("LookupTableInsert", "LookupTableInsertV2")
+def insert(context: Context, handle: TableHandle, keys: Any, values: Any) -> None:
+    _change(context, handle, MutableTable.insert, keys, values)
+
+
+@kernel("LookupTableRemoveV2")
+def remove(context: Context, handle: TableHandle, keys: Any) -> None:
+    _change(context, handle, MutableTable.remove, keys)
 
 
 def _fill(
@@ -69,7 +185,10 @@ def _fill(
 
 @kernel("InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2")
 def import_table(context: Context, handle: TableHandle, keys: Any, values: Any) -> None:
-    _fill(context, handle, lambda *entries: entries, keys, values)
+    if isinstance(context.translator.store.objects.get(handle.key), MutableTable):
+        _change(context, handle, MutableTable.replace, keys, values)
+    else:
+        _fill(context, handle, lambda *entries: entries, keys, values)
 
 
 @kernel("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
@@ -101,6 +220,8 @@ def import_text_file(
 @kernel("LookupTableFind", "LookupTableFindV2")
 def find(context: Context, handle: TableHandle, keys: object, default: object) -> Any:
     table, coerce = handle.contents(context), context.translator.coerce
+    if isinstance(table, MutableTable):
+        return _read(context, handle, MutableTable.find, [keys, default], _kind(handle.value_dtype))
     if handle.value_dtype == STRING:
         return defer(context, table.find, [keys, default], Gives.STRINGS)
     if isinstance(keys, deferred.OnHost):
@@ -109,12 +230,17 @@ def find(context: Context, handle: TableHandle, keys: object, default: object) -
 
 
 @kernel("LookupTableSize", "LookupTableSizeV2")
-def size(context: Context, handle: TableHandle) -> Value:
+def size(context: Context, handle: TableHandle) -> Any:
     table = context.translator.store.objects.get(handle.key)
+    if isinstance(table, MutableTable):
+        return _read(context, handle, MutableTable.size, [], Gives.NUMBERS)
     return hlo.constant(len(table.keys) if table else 0, hlo.s64)
 
 
 @kernel("LookupTableExport", "LookupTableExportV2", outputs=("keys", "values"))
-def export(context: Context, handle: TableHandle) -> tuple[np.ndarray, np.ndarray]:
+def export(context: Context, handle: TableHandle) -> Sequence[Any]:
     table = handle.contents(context)
+    if isinstance(table, MutableTable):
+        gives = (_kind(dtype) | Gives.RAGGED for dtype in (handle.key_dtype, handle.value_dtype))
+        return _read(context, handle, MutableTable.export, [], *gives)
     return table.keys, table.values
