@@ -150,3 +150,16 @@ def test_no_op_calls_a_library(target, lanes):
     called = set(re.findall(r"^\s+(?:callq?|bl|b|jmp)\s+([\w.]+)", text, re.MULTILINE))
     assert called
     assert called <= set(re.findall(r"^([\w.]+):", text, re.MULTILINE))
+
+
+@pytest.mark.parametrize("cpu", RUNNABLE)
+@pytest.mark.parametrize("dtype", [f32, f64])
+def test_fma_does_not_round_its_product(dtype, cpu):
+    op = applied(ops.Fma, *[dtype] * 3)
+    x, y = np.random.default_rng(0).integers(1, 1 << dtype.mantissa_bits - 1, (2, 64))
+    left, right = x.astype(dtype.numpy), y.astype(dtype.numpy)
+    addend = -(left * right)
+    lost = [int(a) * int(b) + int(c) for a, b, c in zip(x, y, addend)]
+    left[0], addend[1], lost[:2] = np.inf, np.nan, (np.inf, np.nan)
+    np.testing.assert_array_equal(Loops([op], RUNNABLE[cpu])(op, left, right, addend), lost)
+    np.testing.assert_array_equal(evaluate_op(op, [left, right, addend]), lost)

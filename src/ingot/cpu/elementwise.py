@@ -6,7 +6,6 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from ingot.cpu.llvm.code import Code
 from ingot.cpu.llvm.register import Register
@@ -20,7 +19,7 @@ from ingot.cpu.math import (
     sigmoid,
     trigonometry,
 )
-from ingot.cpu.math.primitives import absolute, square_root, with_sign
+from ingot.cpu.math.primitives import absolute, fused_multiply_add, square_root, with_sign
 from ingot.hlo import ops
 from ingot.hlo.types import bf16, f16, pred, u8
 from ingot.hlo.value import Value
@@ -31,10 +30,6 @@ class _Rule:
     emit: Callable[..., Register]
     cost: float = 1
     """About how many instructions a vector of 32-bit elements takes."""
-
-
-def _contracted(opcode: str, x: Register, y: Register) -> Register:
-    return x.code.binary(f"{opcode} contract", x, y)
 
 
 def _float_extreme(name: str, x: Register, y: Register) -> Register:
@@ -77,9 +72,10 @@ _ANY_TYPE: dict[type[Value], _Rule] = {
 }
 
 _FLOATS: dict[type[Value], _Rule] = _ANY_TYPE | {
-    ops.Add: _Rule(partial(_contracted, "fadd")),
-    ops.Subtract: _Rule(partial(_contracted, "fsub")),
-    ops.Multiply: _Rule(partial(_contracted, "fmul")),
+    ops.Add: _Rule(operator.add),
+    ops.Subtract: _Rule(operator.sub),
+    ops.Multiply: _Rule(operator.mul),
+    ops.Fma: _Rule(fused_multiply_add),
     ops.Divide: _Rule(operator.truediv, 6),
     ops.Remainder: _Rule(rounding.remainder, 18),
     ops.Abs: _Rule(absolute),

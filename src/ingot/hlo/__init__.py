@@ -31,6 +31,7 @@ from ingot.hlo.functions.arithmetic import (
     exp,
     expm1,
     floor,
+    fma,
     imag,
     is_finite,
     is_infinite,

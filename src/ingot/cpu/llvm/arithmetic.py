@@ -52,7 +52,7 @@ class Arithmetic(Writer):
         ]
 
     def binary(self, opcode: str, lhs: Operand, rhs: Operand) -> Register:
-        """Any binary instruction, with its flags, as in `fmul contract`."""
+        """Any binary instruction, with its flags, as in `add nsw`."""
         a, b = self.unify(lhs, rhs)
         return self.pure(f"{opcode} {a}, {b.text}", a.element, a.lanes, a, b)
 

@@ -83,6 +83,18 @@ def exact_product(x: Register, y: Register) -> tuple[Register, Register]:
     return product, x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
 
 
+def fused_multiply_add(x: Register, y: Register, addend: Register) -> Register:
+    """Unlike `Code.fma`, it keeps the whole product even where there is no such instruction."""
+    code = x.code
+    if code.target.has_fma:
+        return code.fma(x, y, addend)
+    product, lost = exact_product(x, y)
+    total = product + addend
+    taken = total - product
+    lost += (product - (total - taken)) + (addend - taken)
+    return code.select((absolute(lost) < math.inf) & lost.ne(0), total + lost, total)
+
+
 def power_of_two(biased: Register) -> Register:
     """The float whose exponent field is in the low bits of another."""
     code = biased.code

@@ -76,6 +76,11 @@ def shift_right(x: Operand, count: Operand) -> Value:
     return (shift_right_arithmetic if x.dtype.is_signed else shift_right_logical)(x, count)
 
 
+def fma(x: Operand, y: Operand, addend: Operand) -> Value:
+    """`x * y + addend` with one rounding. Written with operators, it rounds twice."""
+    return ops.Fma(*broadcast_together("fma", *as_values(x, y, addend)))
+
+
 def conjugate(x: Value) -> Value:
     return complex(real(x), -imag(x)) if x.dtype.is_complex else x
 

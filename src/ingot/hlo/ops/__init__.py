@@ -27,6 +27,7 @@ from ingot.hlo.ops.elementwise import (
     Exp,
     Expm1,
     Floor,
+    Fma,
     Imag,
     IsFinite,
     Log,

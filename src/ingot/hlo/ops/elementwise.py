@@ -97,6 +97,18 @@ def _complex(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
     return parts.view(f"c{2 * real.dtype.itemsize}")[..., 0]
 
 
+def _fma(x: np.ndarray, y: np.ndarray, addend: np.ndarray) -> np.ndarray:
+    """NumPy has none, so this adds back what the product and the sum each lose in float64."""
+    x, y, addend = (np.asarray(operand, np.float64) for operand in (x, y, addend))
+    x_high, y_high = (((_as_kind(f, "i") + (1 << 26)) & (-1 << 27)).view("f8") for f in (x, y))
+    x_low, y_low, product = x - x_high, y - y_high, x * y
+    lost = x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
+    total = product + addend
+    taken = total - product
+    lost = lost + ((product - (total - taken)) + (addend - taken))
+    return np.where(np.isfinite(lost) & (lost != 0), total + lost, total)
+
+
 class Abs(Unary):
     name, accepts, function = "abs", Kind.NUMERIC, np.abs
 
@@ -252,6 +264,15 @@ class Subtract(Binary):
 
 class Multiply(Binary):
     name, accepts, function = "multiply", Kind.ANY, np.multiply
+
+
+class Fma(Elementwise):
+    """`lhs * rhs + addend`, where the product is not rounded."""
+
+    name, accepts, function = "fma", Kind.FLOAT, _fma
+    lhs: Value
+    rhs: Value
+    addend: Value
 
 
 class Divide(Binary):
