@@ -50,10 +50,6 @@ class PairProducts(ops.Binary):
         return (left.astype(np.float32) * right.astype(np.float32)).sum(-1)
 
 
-class GatingConvolution(ops.Convolution):
-    """A convolution whose sign decides a gradient, so that its exact zeros must stay exact."""
-
-
 class Mix(Value):
     """A small constant matrix applied along one axis. Emitters unroll it and skip its zeros."""
 

@@ -92,6 +92,6 @@ def emit_conditional(emit: Emit, frame: Frame, kernel: Kernel) -> None:
     outputs = pointers_to([frame.array(output).pointer for output in kernel.outputs])
     destinations = [Destination(strides=frame.views[x].strides) for x in kernel.outputs]
     for number, branch in enumerate(op.branches):
-        inner = replace(frame.inner(0), threads=1) if is_rare(branch) else frame.inner()
+        inner = frame.inner(0) if is_rare(branch) else frame.inner()
         with code.when(chosen.eq(number), is_rare(branch)):
             emit(inner, plan_computation(branch, destinations), captures, outputs, {})

@@ -13,7 +13,7 @@ from ingot.cpu.lowering.reduction import lower_reduce, lower_reduce_window
 from ingot.cpu.lowering.selection import lower_select_and_scatter
 from ingot.cpu.lowering.tiling import tile
 from ingot.cpu.lowering.top_k import lower_top_k
-from ingot.cpu.lowering.winograd import apply_winograd, mark_gates
+from ingot.cpu.lowering.winograd import apply_winograd
 from ingot.cpu.ops import Tiled
 from ingot.cpu.target import Target
 from ingot.hlo import Computation, Value, ops
@@ -26,8 +26,7 @@ from ingot.passes.weights import Split, split_again
 
 def lower(split: Split, target: Target, threads: int) -> Split:
     fixed = split.weight_parameters
-    main = mark_gates(share_maps(split.main, threads))
-    main = tile(main, fixed, target, threads)
+    main = tile(share_maps(split.main, threads), fixed, target, threads)
     main = apply_winograd(main, fixed, target)
     main = simplify(hoist(main, fixed))
     main = absorb_transposes(simplify(_lowered(main, fixed, target)))

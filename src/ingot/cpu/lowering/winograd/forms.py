@@ -71,17 +71,3 @@ def winograd_form(op: ops.Convolution, is_fixed: bool, target: Target) -> Form |
     is_known = all(m + taps - 1 in POINTS for m, taps in zip(best.outputs, window.size))
     direct = product_cycles(batch * math.prod(places), math.prod(window.size))
     return best if is_known and best.cycles < _CLEAR_GAIN * direct else None
-
-
-def gradient_tile(op: ops.Convolution, target: Target) -> Shape | None:
-    """The tile of the errors, if `op` is a 3x3 kernel's gradient and Winograd's is quicker."""
-    channels, *window, outputs = hlo.pick(op.shape, op.orders[2])
-    if window != [3, 3] or max(op.window.rhs_dilate) > 1 or not _is_eligible(op):
-        return None
-    lanes, batch, tile = target.lanes(op.dtype), op.lhs.shape[op.orders[0][-1]], (4, 4)
-    tiles = batch * math.prod(-(-n // m) for n, m in zip(op.window.size, tile))
-    products = channels * -(-outputs // lanes) / 2
-    # Its tiles pass through memory whole, which doubles the cost of transforming them.
-    transformed = 2 * _CYCLES_PER_TRANSFORMED_VECTOR * (-(-channels // lanes) - (-outputs // lanes))
-    cycles = 36 * (tiles * (products + transformed) + 50 * products)
-    return tile if cycles < _CLEAR_GAIN * 9 * batch * math.prod(op.window.size) * products else None

@@ -94,18 +94,3 @@ def _convolve_densely(image: Value, kernel: Value, tile: Shape) -> Value:
     order = [0, *_interleaved(range(1, rank + 1), range(rank + 1, 2 * rank + 1)), -1]
     result = hlo.transpose(_mixed(by_tile, to_results, rank + 1), order)
     return result.reshape((batch, *map(operator.mul, grid, tile), -1))
-
-
-def correlate(image: Value, errors: Value, tile: Shape, parts: int) -> Value:
-    """The gradient of a kernel. Here the errors are the taps, and they are what is cut into tiles.
-
-    The batch is summed in `parts`, so that each thread multiplies the tiles that it transformed.
-    """
-    window = [n - taps + 1 for n, taps in zip(image.shape[1:-1], errors.shape[1:-1])]
-    to_points, to_weights, to_results = zip(*map(_cook_toom, window, tile))
-    sides = _transformed_tiles(image, to_points, tile), _transformed_tiles(errors, to_weights, tile)
-    left, right = (side.reshape((parts, -1, *side.shape[1:])) for side in sides)
-    products = hlo.reduce_sum(hlo.dot(left, right, ([1], [1]), ([0, 2], [0, 2])), 0)
-    return _mixed(
-        Stored(products).reshape((*map(len, to_points), *products.shape[1:])), to_results, 0
-    )
