@@ -117,6 +117,8 @@ class _Contraction:
         room = self.target.level2_bytes // 2 // (panel * self.dtype.itemsize)
         is_result_small = self.height * self.width * 32 <= (self.height + self.width) * self.depth
         is_hard_to_share = self.height * self.width <= 64 * self.lanes and self.depth > 2048
+        if is_result_small:  # Both factors are then long, and must share the cache.
+            room //= 4
         if (self.depth <= room and not is_hard_to_share) or self.height == 1:
             return None
         length = self.rows.size(self.summed[:1])
