@@ -11,10 +11,20 @@ import numpy as np
 
 from ingot.hlo.computation import Computation
 from ingot.hlo.interpreter import interpret, interpret_elementwise
+from ingot.hlo.ops.elementwise import Add, And, Maximum, Minimum, Or
 from ingot.hlo.ops.selection import total_order_key
 from ingot.hlo.ops.window import Window
 from ingot.hlo.types import ArrayType, Shape, TupleType, Type, pred, s32
 from ingot.hlo.value import Value, other_axes, pick, require, require_axes
+
+_UFUNCS: dict[type[Value], np.ufunc] = {
+    Add: np.add,
+    And: np.bitwise_and,
+    Or: np.bitwise_or,
+    Maximum: np.maximum,
+    Minimum: np.minimum,
+}
+"""Combiners that NumPy can reduce with by itself, which is many times quicker."""
 
 
 def one_or_tuple(results: Sequence[Any]) -> Any:
@@ -66,6 +76,11 @@ class Reduce(Reduction):
         return pick(shape, other_axes(len(shape), self.dimensions))
 
     def evaluate(self, *operands: np.ndarray) -> Any:
+        root, (first, start, *_) = self.to_apply.root, operands
+        is_plain = type(root) in _UFUNCS and set(root.operands) == set(self.to_apply.parameters)
+        if is_plain and not root.dtype.is_complex:
+            wide = np.float64 if isinstance(root, Add) and root.dtype.is_float else first.dtype
+            return _UFUNCS[type(root)].reduce(first, self.dimensions, wide, initial=start)
         count, shape = len(self.inputs), self.inputs[0].shape
         kept, length = self.reduced_shape(shape), math.prod(pick(shape, self.dimensions))
         order = (*sorted(self.dimensions), *other_axes(len(shape), self.dimensions))
