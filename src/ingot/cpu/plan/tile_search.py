@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,13 +20,18 @@ _FAR = 256
 
 
 def choose_tile(traffic: Traffic, target: Target, is_rare: bool) -> tuple[Tile, float]:
-    """Return the best tile, and its cycles. Code that `is_rare` is kept short instead."""
+    """Return the best tile, and its cycles. Code that `is_rare` is also kept short."""
     options = _Options(traffic, target)
     plain = {x: estimate_cycles(traffic, next(options.grown_from(x))) for x in options.shortest()}
-    if is_rare:
+    if is_rare and not traffic.is_contraction:
         return min(plain.items(), key=lambda pair: pair[1])
     promising = [tile for tile, cycles in plain.items() if cycles <= 5 * min(plain.values())]
-    tiles = (tile for shortest in promising for tile in options.grown_from(shortest))
+    tiles: Iterator[Tile] = (
+        tile for shortest in promising for tile in options.grown_from(shortest)
+    )
+    if is_rare:
+        short = (x for x in tiles if math.prod(map(x.copies, range(len(x.blocks)))) <= IN_FLIGHT)
+        tiles = itertools.chain(plain, short)
     return min(((tile, estimate_cycles(traffic, tile)) for tile in tiles), key=lambda pair: pair[1])
 
 

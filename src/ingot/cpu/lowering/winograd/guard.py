@@ -21,7 +21,7 @@ from ingot.hlo import Value, Window
 _WEAK = 2.0**-13
 _FEWEST_TERMS = 2
 """Counted as weak in any kernel, so that no output rests on one weight that is nearly so."""
-_WIDEST_RANGE = 128
+_WIDEST_RANGE = 256
 """How far an image's largest pixel may exceed the mean of any window that is not blank."""
 _COARSE_BITS = 10
 _LEAST_GAIN, _MOST_GAIN, _LEAST_SQUARE = 1e-15, 1e30, 1e-30
