@@ -159,12 +159,13 @@ class _Routine:
         read = registers.__getitem__
         for register, array in zip(self._input_registers, arrays):
             registers[register] = array
-        for function, sources, target, node in self._instructions:
-            try:
-                registers[target] = function(*map(read, sources))
-            except _REFUSALS as error:
-                kind = type(error) if isinstance(error, Error) else Error
-                raise kind(f"{node}: {error}") from None
+        with np.errstate(all="ignore"):  # An overflow or a NaN is an answer, as in compiled code.
+            for function, sources, target, node in self._instructions:
+                try:
+                    registers[target] = function(*map(read, sources))
+                except _REFUSALS as error:
+                    kind = type(error) if isinstance(error, Error) else Error
+                    raise kind(f"{node}: {error}") from None
         kept = np.empty((), object)
         kept[()] = registers
         results = [np.asarray(registers[result], order="C") for result in self._results]

@@ -1,4 +1,4 @@
-"""Ordinary array ops where they meet strings, or the numbers that index ragged strings.
+"""Ops that move elements, where they meet strings or numbers whose count varies from call to call.
 
 These are the ops that TensorFlow's ragged and string functions are built from. They work for any
 shape, so nothing is compiled for a number of words. Other ops on such numbers are compiled.
@@ -6,7 +6,6 @@ shape, so nothing is compiled for a number of words. Other ops on such numbers a
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,109 +13,13 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
+from ingot.tf.formats.tensors import Shape
 from ingot.tf.host.declaring import Gives, belongs_on_host, defer, elements, host_overload
 from ingot.tf.host.deferred import OnHost, known_array
-from ingot.tf.host.words import Words
 from ingot.tf.kernels.host.ragged import require_within
-from ingot.tf.kernels.host.tokens import packed
 from ingot.tf.registry import Context, kernel
 
-
-def _binary(function: Callable[..., Any]) -> Callable[[np.ndarray, np.ndarray], Any]:
-    return lambda x, y: function(x, y)
-
-
-_ELEMENTWISE = {
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-    "Maximum": np.maximum,
-    "Minimum": np.minimum,
-    "NotEqual": np.not_equal,
-    "Less": np.less,
-    "LessEqual": np.less_equal,
-    "Greater": np.greater,
-    "GreaterEqual": np.greater_equal,
-    "LogicalAnd": np.logical_and,
-    "LogicalOr": np.logical_or,
-}
-for _op, _function in _ELEMENTWISE.items():
-    host_overload(_op, gives=Gives.NUMBERS)(_binary(_function))
-
-
-@kernel("Equal", on=OnHost)
-def equal(context: Context, x: object, y: object) -> Any:
-    """Keras compares every word with its mask token, which must not unpack them."""
-
-    def compare(x: np.ndarray | Words, y: np.ndarray) -> np.ndarray:
-        return x.equal(y) if isinstance(x, Words) and not y.ndim else np.equal(x, y)
-
-    if not belongs_on_host(context, [x, y]):
-        return NotImplemented
-    return defer(context, compare, [packed(x), y], Gives.NUMBERS)
-
-
-@host_overload("Add", "AddV2")
-def add(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Strings add by joining. Without `out`, two scalar ones would give bare bytes."""
-    are_scalar_strings = x.dtype == object and x.ndim == y.ndim == 0
-    return np.add(x, y, out=np.empty((), object) if are_scalar_strings else None)
-
-
-@host_overload("FloorMod")
-def floor_mod(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    if y.dtype.kind in "iu" and x.size and not y.all():
-        raise Error("integer division by zero")
-    return np.mod(x, y)
-
-
-@host_overload("LogicalNot")
-def logical_not(x: np.ndarray) -> np.ndarray:
-    return np.logical_not(x)
-
-
-@host_overload("Cast")
-def cast(x: np.ndarray, *, DstT: np.dtype) -> np.ndarray:
-    return x.astype(DstT, copy=False)
-
-
-def _reduction(function: np.ufunc, identity: Callable[[np.dtype], Any]) -> Callable[..., Any]:
-    def reduce(x: np.ndarray, axes: np.ndarray, *, keep_dims: bool = False) -> Any:
-        along, start = tuple(elements(axes)), identity(x.dtype)
-        return function.reduce(x, along, x.dtype, keepdims=keep_dims, initial=start)
-
-    return reduce
-
-
-@functools.cache
-def _lowest(dtype: np.dtype) -> Any:
-    return np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
-
-
-host_overload("Max")(_reduction(np.maximum, _lowest))
-host_overload("Sum")(_reduction(np.add, lambda _: 0))
-host_overload("Prod")(_reduction(np.multiply, lambda _: 1))
-host_overload("All")(_reduction(np.logical_and, lambda _: True))
-
-
-@host_overload("Cumsum")
-def cumulative_sum(
-    x: np.ndarray, axis: np.ndarray, *, exclusive: bool = False, reverse: bool = False
-) -> np.ndarray:
-    if reverse:
-        backwards = cumulative_sum(np.flip(x, axis.item()), axis, exclusive=exclusive)
-        return np.flip(backwards, axis.item())
-    sums = np.add.accumulate(x, axis.item(), x.dtype)
-    if exclusive:
-        sums = np.roll(sums, 1, axis.item())
-        np.moveaxis(sums, axis.item(), 0)[:1] = 0
-    return sums
-
-
-@host_overload("Range")
-def arange(start: np.ndarray, limit: np.ndarray, delta: np.ndarray) -> np.ndarray:
-    if (limit < start) if delta > 0 else (limit > start):
-        raise Error(f"steps of {delta} do not lead from {start} to {limit}")
-    return np.arange(start.item(), limit.item(), delta.item(), dtype=start.dtype)
+_INT32 = np.dtype(np.int32)
 
 
 @host_overload("Select")
@@ -176,6 +79,132 @@ def concatenate(*inputs: np.ndarray) -> np.ndarray:
 @host_overload("Pack")
 def pack(*parts: np.ndarray, axis: int = 0) -> np.ndarray:
     return np.stack(parts, axis)
+
+
+@host_overload("Transpose")
+def transpose(x: np.ndarray, permutation: np.ndarray) -> np.ndarray:
+    return x.transpose(elements(permutation))
+
+
+@host_overload("ReverseV2")
+def reverse(x: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    return np.flip(x, tuple(elements(axes))) if x.ndim else x
+
+
+@host_overload("Tile")
+def tile(x: np.ndarray, multiples: np.ndarray) -> np.ndarray:
+    if multiples.shape != (x.ndim,):
+        raise Error(f"{list(x.shape)} cannot be tiled by {multiples.tolist()}")
+    return np.tile(x, elements(multiples))
+
+
+@host_overload("BroadcastTo")
+def broadcast_to(x: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(x, elements(shape)).copy()
+
+
+@host_overload("EnsureShape")
+def ensure_shape(x: np.ndarray, *, shape: Shape) -> np.ndarray:
+    if shape is not None and (
+        len(shape) != x.ndim or any(size not in (None, n) for size, n in zip(shape, x.shape))
+    ):
+        raise Error(f"the shape {list(x.shape)} does not fit {list(shape)}")
+    return x
+
+
+@host_overload("Pad", "PadV2")
+def pad(x: np.ndarray, amounts: np.ndarray, fill: np.ndarray | None = None) -> np.ndarray:
+    if amounts.shape != (x.ndim, 2) or np.any(amounts < 0):
+        raise Error(f"{list(x.shape)} cannot be padded by {amounts.tolist()}")
+    padded = np.empty(elements(amounts.sum(1) + x.shape) if x.ndim else (), x.dtype)
+    padded[...] = (b"" if x.dtype == object else 0) if fill is None else fill
+    inside: Any = (*(slice(low, low + size) for low, size in zip(amounts[:, 0], x.shape)), ...)
+    padded[inside] = x
+    return padded
+
+
+@host_overload("Slice")
+def slice_(x: np.ndarray, begin: np.ndarray, size: np.ndarray) -> np.ndarray:
+    index: list[Any] = [...]
+    for start, count, whole in zip(elements(begin), elements(size), x.shape, strict=True):
+        stop = whole if count == -1 else start + count
+        if not 0 <= start <= stop <= whole:
+            raise Error(f"{size.tolist()} from {begin.tolist()} is not inside {list(x.shape)}")
+        index.insert(-1, slice(start, stop))
+    return x[tuple(index)]
+
+
+def _into_parts(
+    context: Context, function: Callable[..., list[np.ndarray]], inputs: list[object], count: int
+) -> Any:
+    if not belongs_on_host(context, inputs):
+        return NotImplemented
+    first = (lambda *arrays: function(*arrays)[0]) if count == 1 else function
+    return defer(context, first, inputs, *[Gives.MOVED] * count)
+
+
+@kernel("Unpack", on=OnHost)
+def unpack(context: Context, x: object, *, num: int, axis: int = 0) -> Any:
+    def parts(x: np.ndarray) -> list[np.ndarray]:
+        if len(rows := np.moveaxis(x, axis, 0)) != num:
+            raise Error(f"axis {axis} of {list(x.shape)} does not have {num} elements")
+        return [rows[at, ...] for at in range(num)]
+
+    return _into_parts(context, parts, [x], num)
+
+
+@kernel("Split", on=OnHost)
+def split(context: Context, axis: object, x: object, *, num_split: int) -> Any:
+    def parts(axis: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
+        return np.split(x, num_split, axis.item())
+
+    return _into_parts(context, parts, [axis, x], num_split)
+
+
+@kernel("SplitV", on=OnHost)
+def split_unevenly(
+    context: Context, x: object, sizes: object, axis: object, *, num_split: int
+) -> Any:
+    def parts(x: np.ndarray, sizes: np.ndarray, axis: np.ndarray) -> list[np.ndarray]:
+        whole = x.shape[axis.item()]
+        known = np.where(sizes == -1, whole - sizes.sum() - 1, sizes)
+        if known.shape != (num_split,) or known.sum() != whole or known.min() < 0:
+            raise Error(f"the sizes {sizes.tolist()} do not add up to {whole}")
+        return np.split(x, known.cumsum()[:-1], axis.item())
+
+    return _into_parts(context, parts, [x, sizes, axis], num_split)
+
+
+@kernel("Unique", "UniqueWithCounts", on=OnHost)
+def unique(context: Context, x: object, *, out_idx: np.dtype = _INT32) -> Any:
+    count = 2 if context.op == "Unique" else 3
+
+    def find(x: np.ndarray) -> list[np.ndarray]:
+        if x.ndim != 1:
+            raise Error(f"it needs a vector, not the shape {list(x.shape)}")
+        numbers: dict[Any, int] = {}
+        places = np.array([numbers.setdefault(item, len(numbers)) for item in elements(x)], out_idx)
+        return [np.fromiter(numbers, x.dtype), places, np.bincount(places).astype(out_idx)][:count]
+
+    gives = Gives.MOVED | Gives.RAGGED, Gives.NUMBERS, Gives.NUMBERS | Gives.RAGGED
+    return defer(context, find, [x], *gives[:count])
+
+
+@host_overload("TensorScatterUpdate")
+def scatter_update(x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
+    indices = indices[:, None] if indices.ndim == 1 else indices
+    for axis in range(indices.shape[-1]):
+        require_within(indices[..., axis], x.shape[axis], "indices")
+    if updates.shape != indices.shape[:-1] + x.shape[indices.shape[-1] :]:
+        raise Error(f"updates of shape {list(updates.shape)} do not fit the indices")
+    result = x.copy()
+    result[*np.moveaxis(indices, -1, 0)] = updates
+    return result
+
+
+@host_overload("Gather")
+def gather_rows(x: np.ndarray, indices: np.ndarray) -> Any:
+    return gather(x, indices, np.array(0))
 
 
 @host_overload("GatherV2")

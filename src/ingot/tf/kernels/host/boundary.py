@@ -1,15 +1,11 @@
-"""Ops that look at tensors on the host, pass them along, or rearrange strings of a known shape."""
+"""Ops that look at tensors on the host, or pass them along."""
 
 from __future__ import annotations
 
-import itertools
-import math
 from typing import Any
 
 import numpy as np
 
-from ingot import hlo
-from ingot.hlo import s64
 from ingot.tf.host import deferred
 from ingot.tf.host.declaring import Gives, defer, string_array
 from ingot.tf.host.deferred import Deferred, OnHost
@@ -50,30 +46,3 @@ def assert_(context: Context, condition: object, data: list[object]) -> Any:
         return Host.of(string_array([function.text if isinstance(function, Template) else b"..."]))
 
     return context.plain(condition, *map(quoted, data))
-
-
-@kernel("BroadcastTo", "EnsureShape", "Gather", "Pad", "PadV2", "ReverseV2", "Slice", on=OnHost)
-@kernel("Split", "SplitV", "Tile", "Transpose", "Unpack", on=OnHost)
-def rearrange(context: Context, inputs: list[object]) -> Any:
-    """Number the strings, and let the ordinary kernel say which goes where."""
-    if not any(map(deferred.is_text, inputs)):
-        return NotImplemented
-    inputs = [deferred.computed(context.translator, value) for value in inputs]
-    # Number 0 is the empty string, since that is what padding fills with.
-    pools = [Host.of(string_array([b""])), *(x for x in inputs if isinstance(x, Host))]
-    starts = itertools.accumulate(math.prod(pool.shape) for pool in pools)
-    numbered = [
-        hlo.iota(s64, [math.prod(x.shape)]).reshape(x.shape) + next(starts)
-        if isinstance(x, Host)
-        else x
-        for x in inputs
-    ]
-    moved = context.plain(*numbered)
-    return [
-        defer(context, _pick, [positions, *pools], Gives.STRINGS)
-        for positions in (moved if isinstance(moved, list | tuple) else [moved])
-    ]
-
-
-def _pick(positions: np.ndarray, *pools: np.ndarray) -> np.ndarray:
-    return np.concatenate(pools, axis=None)[positions.ravel()].reshape(positions.shape)
