@@ -68,7 +68,7 @@ def assert_decodes_alike(function, files):
     for number, file in enumerate(files):
         try:
             expected = pair.expected(file)
-        except tf.errors.InvalidArgumentError:
+        except tf.errors.OpError:
             with pytest.raises(ingot.Error):
                 pair.compiled(file)
             continue
