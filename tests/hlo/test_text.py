@@ -195,9 +195,7 @@ def test_an_error_says_where_and_what(line, message):
         hlo.parse(entry("x = f32[2] parameter(0)", line))
 
 
-@pytest.mark.parametrize(
-    "rest", ["f32[] all-reduce()", "s4[] parameter(0)", "f32[<=2] parameter(0)"]
-)
+@pytest.mark.parametrize("rest", ["f32[] infeed()", "s4[] parameter(0)", "f32[<=2] parameter(0)"])
 def test_valid_hlo_that_we_lack_is_unsupported(rest):
     with pytest.raises(UnsupportedError, match="line 3"):
         hlo.parse(entry(f"x = {rest}"))

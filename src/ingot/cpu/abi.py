@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 ALIGNMENT = 64
 CANCELLED = -1
+CALL_FAILED = -2
+"""What the entry point returns if a fallible custom call has failed."""
 MOST_THREADS = 1023
 STATUS_CANCEL_OFFSET = 0
 STATUS_VALUES_OFFSET = 8

@@ -13,6 +13,8 @@ from ingot.lib import linalg
 from ingot.lib.linalg import matrices
 
 ARGMAX = "argmax_float_1d_xla_impl"
+_UNAMBIGUOUS = ("potrf", "trsm", "getrf")
+"""The routines whose results are the same, but for rounding, whoever computes them."""
 
 
 def built_in(call: ops.CustomCall) -> Value:
@@ -24,7 +26,7 @@ def built_in(call: ops.CustomCall) -> Value:
             result = _argmax(call)
         elif routine and routine[1] in _LAPACK:
             result = _lapack(call, *_LAPACK[routine[1]])
-        elif call.api_version == ops.CustomCall.api_version:
+        elif call.api_version in (ops.CustomCall.api_version, call.FALLIBLE):
             return call
         else:
             raise UnsupportedError(f"it is not built in, and {call.api_version} is not supported")
@@ -32,6 +34,14 @@ def built_in(call: ops.CustomCall) -> Value:
     except Error as error:
         raise type(error)(f"the custom call {target!r}: {error}") from None
     return result
+
+
+def is_best_generated(call: ops.CustomCall) -> bool:
+    """Whether a call is built in, and so small that a library would spend its time starting."""
+    routine = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", call.custom_call_target)
+    if not routine or routine[1] not in _UNAMBIGUOUS:
+        return False
+    return all(max(x.shape[-2:]) <= 8 for x in call.arguments)
 
 
 def _argmax(call: ops.CustomCall) -> Value:

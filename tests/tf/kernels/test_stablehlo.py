@@ -62,3 +62,27 @@ def test_keras_on_jax_matches_tensorflow(tmp_path):
     environment = os.environ | {"KERAS_BACKEND": "jax"}
     subprocess.run([sys.executable, "-c", KERAS_EXPORT, tmp_path], env=environment, check=True)
     Exported(tmp_path).assert_matches(normal((2, 6, 6, 2)))
+
+
+def test_a_disabled_platform_check_lets_another_platforms_module_run():
+    pair = converted(
+        native_serialization_platforms=["cuda"],
+        native_serialization_disabled_checks=[jax2tf.DisabledSafetyCheck.platform()],
+    )
+    pair.assert_matches(normal((2, 4)))
+
+
+def test_the_platform_index_has_64_bits_in_64_bit_mode():
+    with jax.enable_x64():
+        converted(native_serialization_platforms=["cuda", "cpu"]).assert_matches(normal((2, 4)))
+
+
+def test_sharding_annotations_are_ignored():
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("rows",))
+    rows = jax.NamedSharding(mesh, jax.P("rows"))
+    sharded = jax.jit(
+        lambda x: jax.lax.with_sharding_constraint(x + 1, rows) * 2, in_shardings=rows
+    )
+    pair = Pair(jax2tf.convert(sharded, with_gradient=False), tf.TensorSpec([2, 4]))
+    x = normal((2, 4))
+    np.testing.assert_allclose(pair.compiled(x)[0], (x + 1) * 2)

@@ -43,4 +43,9 @@ def emit_custom_call(frame: Frame, kernel: Kernel) -> None:
     with frame.arena.released_after():
         out = address(call.type, (frame.array(output).pointer for output in kernel.outputs))
         data = address(operands.type, iter(frame.starts_of(kernel, hlo.leaves(operands))))
-        code.run(call.custom_call_target, out, data)
+        if call.api_version != call.FALLIBLE:
+            code.run(call.custom_call_target, out, data)
+            return
+        outcome = code.call(call.custom_call_target, s32, out, data, frame.status)
+        with code.when(outcome.ne(0), is_rare=True):
+            code.return_(code.constant(abi.CALL_FAILED, s32))

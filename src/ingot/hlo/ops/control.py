@@ -14,7 +14,7 @@ import numpy as np
 from ingot.errors import Error
 from ingot.hlo.computation import Computation
 from ingot.hlo.interpreter import interpret
-from ingot.hlo.types import ArrayType, TupleType, Type, leaf_types, pred, s32
+from ingot.hlo.types import ArrayType, Shape, TupleType, Type, leaf_types, pred, s32
 from ingot.hlo.value import Value, require
 
 
@@ -93,22 +93,33 @@ class Call(Value):
 class CustomCall(Value):
     """A call to the native function `void target(void* out, void** data)`.
 
-    Calls with another `api_version`, such as JAX's to LAPACK, are replaced before a back end runs.
+    XLA's `TYPED` calls, such as JAX's to LAPACK, are replaced before a back end runs: by other ops,
+    or by a `FALLIBLE` call, to `int32 target(void* out, void** data, Status* status)`. That ends
+    the whole program unless it returns 0, and may leave its reason in the status.
     """
 
     name = "custom-call"
+    TYPED, FALLIBLE = "API_VERSION_TYPED_FFI", "INGOT_FALLIBLE"
     arguments: tuple[Value, ...]
     custom_call_target: str
     result_type: Type
     custom_call_has_side_effect: bool = False
     api_version: str = "API_VERSION_ORIGINAL"
     backend_config: str = ""
+    layouts: tuple[Shape, ...] = ()
+    """Unless all are row-major, the axes from the fastest of each argument and then each result."""
+    aliases: tuple[tuple[Shape, int], ...] = ()
+    """Results, by their paths in the tuple, that the target expects in an argument's memory."""
 
     @property
     def has_effect(self) -> bool:
         return self.custom_call_has_side_effect
 
     def infer(self) -> Type:
+        if self.layouts:
+            whole = TupleType((*(x.type for x in self.arguments), self.result_type))
+            axes = [list(range(array.rank)) for array in leaf_types(whole)]
+            require([*map(sorted, self.layouts)] == axes, "each layout must list its array's axes")
         return self.result_type
 
     def evaluate(self, *arguments: Any) -> Any:

@@ -111,6 +111,17 @@ def read_slice(text: str) -> list[Shape]:
     return [tuple(span[at] for span in spans) for at in range(3)]
 
 
+def _write_aliases(aliases: tuple[tuple[Shape, int], ...]) -> str:
+    return f"{{{', '.join(f'{_write_list(path)}: ({at}, {{}})' for path, at in aliases)}}}"
+
+
+def _read_aliases(text: str) -> tuple[tuple[Shape, int], ...]:
+    found = re.findall(r"\{([\d, ]*)\}: \((\d+), \{\}\)", text)
+    return tuple((integers(path), integer(operand)) for path, operand in found)
+
+
+read_order = _one_of({"TOTAL": True, "PARTIAL": False, "WEAK": False})
+
 _STRING = Format(write_string, read_string)
 _ORDERS = {"TOTALORDER": True, "FLOAT": False, "SIGNED": False, "UNSIGNED": False}
 _BY_ANNOTATION: dict[str, Format | None] = {
@@ -127,6 +138,7 @@ _BY_FIELD = {
     "total_order": ("type", Format(lambda _: "TOTALORDER", _one_of(_ORDERS))),
     "custom_call_target": ("custom_call_target", _STRING),
     "backend_config": ("backend_config", _STRING),
+    "aliases": ("output_to_operand_aliasing", Format(_write_aliases, _read_aliases)),
 }
 _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(["lhs_batch_dims", "rhs_batch_dims"], ()),
@@ -142,7 +154,7 @@ def attributes_of(opcode: str) -> list[Attribute]:
     op, attributes = OPS[opcode], []
     for field in dataclasses.fields(op):  # type: ignore[arg-type]
         name, is_in_result = field.name, field.name in FROM_RESULT or field.type == "ArrayType"
-        if name in op.attribute_fields and not is_in_result:
+        if name in op.attribute_fields and not is_in_result and name != "layouts":
             key, format = _BY_FIELD.get(name) or (name, _BY_ANNOTATION[str(field.type)])
             attributes.append(Attribute(name, key, format, _DEFAULTS.get(name, field.default)))
     return attributes

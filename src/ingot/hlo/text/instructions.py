@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import ops
 from ingot.hlo.computation import Computation
-from ingot.hlo.text import attributes, batch_norm, tuples
-from ingot.hlo.text.attributes import CHECK_TARGET, FROM_RESULT, REQUIRED, attributes_of
+from ingot.hlo.text import attributes, batch_norm, derived, pseudo_calls, tuples
+from ingot.hlo.text.attributes import FROM_RESULT, REQUIRED, attributes_of
 from ingot.hlo.text.literals import read_literal, read_number
-from ingot.hlo.text.syntax import Instruction, Token, integer, integers
-from ingot.hlo.types import ArrayType, Shape, TupleType, f64, leaf_types, pred
+from ingot.hlo.text.syntax import Instruction, Token, integer, integers, layouts_in, row_major
+from ingot.hlo.types import ArrayType, DType, Shape, TupleType, f64, pred
 from ingot.hlo.value import OPS, Value, pick, require
 
 _Result = TypeVar("_Result")
+
+Elided = Callable[[str, DType], np.ndarray]
+"""Gives the elements of a constant that was printed without them, by the instruction's name."""
 
 
 class Reading:
@@ -31,7 +35,9 @@ class Reading:
         instruction: Instruction,
         sources: Sequence[Reading],
         computations: Mapping[str, Computation],
+        elided: Elided | None,
     ) -> None:
+        self.elided = elided
         self.instruction, self.sources, self._computations = instruction, sources, computations
         self.operands = [source.value for source in sources]
         self.unread = dict(instruction.attributes)
@@ -111,16 +117,18 @@ class Reading:
     @property
     def memory_order(self) -> Shape:
         """The result's axes from the slowest to the fastest."""
-        axes, layout = range(self.array_type.rank), self.instruction.layout
-        require(layout is None or sorted(layout) == list(axes), "a layout must list every axis")
-        return tuple(axes) if layout is None else layout[::-1]
+        axes, layout = range(self.array_type.rank), self.instruction.layouts[0]
+        require(sorted(layout) == list(axes), "a layout must list every axis")
+        return layout[::-1]
 
 
 _READERS: dict[str, Callable[[Reading], Value]] = {
     "parameter": lambda it: ops.Parameter(integer(it.instruction.contents), it.instruction.type),
-    "constant": lambda it: read_literal(it.instruction.contents, it.instruction.type),
     "slice": lambda it: ops.Slice(it.only_operand, *it.take("slice", attributes.read_slice)),
     "fusion": lambda it: it.keep(ops.Call(tuple(it.operands), it.take("calls", it.computation))),
+    "exp2": lambda it: derived.exp2(it.only_operand),
+    "log2": lambda it: derived.log2(it.only_operand),
+    "mulhi": lambda it: derived.multiply_high(it.first_of(2), it.operands[1]),
     "after-all": lambda it: ops.Tuple(()),
     "add-dependency": lambda it: it.first_of(2),
     **dict.fromkeys(["copy", "domain", "opt-barrier"], lambda it: it.only_operand),
@@ -130,6 +138,15 @@ _READERS: dict[str, Callable[[Reading], Value]] = {
 
 def _reads(*opcodes: str) -> Callable[[Callable[[Reading], Value]], None]:
     return lambda function: _READERS.update(dict.fromkeys(opcodes, function))
+
+
+@_reads("constant")
+def _constant(it: Reading) -> Value:
+    if it.elided and it.instruction.contents == "{...}":
+        require(it.memory_order == tuple(range(it.array_type.rank)), "it must be row-major")
+        elements = it.elided(it.instruction.name.text, it.array_type.dtype)
+        return ops.Constant(elements.reshape(it.array_type.shape))
+    return read_literal(it.instruction.contents, it.instruction.type)
 
 
 @_reads("get-tuple-element")
@@ -159,6 +176,7 @@ def _with_scalars_broadcast(it: Reading) -> Value:
 @_reads("compare")
 def _compare(it: Reading) -> Value:
     fields = it.fields(ops.Compare)
+    fields["total_order"] |= it.take("order", attributes.read_order, False)
     fields["total_order"] &= fields["lhs"].dtype.is_float
     return ops.Compare(**fields)
 
@@ -257,30 +275,32 @@ def _conditional(it: Reading) -> Value:
     return result
 
 
+_COLLECTIVE_ATTRIBUTES = ("channel_id", "dimensions", "to_apply", "use_global_device_ids")
+
+
+@_reads(
+    *("all-gather", "all-reduce", "all-to-all", "reduce-scatter"),
+    *("collective-broadcast", "collective-permute"),
+)
+def _collective(it: Reading) -> Value:
+    """With one device, which can only send to itself."""
+    groups = it.take("replica_groups", str, "") + it.take("source_target_pairs", str, "")
+    if re.search("[1-9]", groups):
+        raise UnsupportedError("ingot runs a program on one device")
+    for key in _COLLECTIVE_ATTRIBUTES:
+        it.take(key, str, "")
+    if it.instruction.opcode.text == "collective-permute" and "0" not in groups:
+        return hlo.full_like(it.only_operand, 0)
+    is_one = isinstance(it.instruction.type, ArrayType)
+    return it.only_operand if is_one else hlo.make_tuple(it.operands)
+
+
 @_reads("custom-call")
 def _custom_call(it: Reading) -> Value:
     call = ops.CustomCall(**it.fields(ops.CustomCall))
-    layouts = it.take("operand_layout_constraints", str, "")
-    if call.custom_call_target == CHECK_TARGET:
-        return it.keep(_check(call))
-    if call.custom_call_target == "Sharding":
-        return it.only_operand
-    if call.custom_call_target == "TopK" and it.take("called_computations", str, ""):
-        kept = leaf_types(call.type)[:1]  # XLA makes this call from a sort in falling order.
-        require(kept and kept[0].shape, "TopK must give values and their indices")
-        return hlo.top_k(it.only_operand, kept[0].shape[-1])
-    if call.api_version == ops.CustomCall.api_version:
-        orders = [*map(integers, re.findall(r"\]\{([\d,]*)", layouts)), it.instruction.layout or ()]
-        if layouts and any(list(order) != sorted(order, reverse=True) for order in orders):
-            raise UnsupportedError("a custom call's arrays must be row-major")
-    return it.keep(call)
-
-
-def _check(call: ops.CustomCall) -> Value:
-    try:
-        texts = json.loads(call.backend_config)
-    except (ValueError, RecursionError):
-        texts = None
-    are_texts = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
-    require(call.arguments and are_texts, "a check needs a condition, and a list of texts in JSON")
-    return ops.Check(call.arguments[0], call.arguments[1:], tuple(texts))
+    if (layouts := it.take("operand_layout_constraints", layouts_in, None)) is not None:
+        layouts += it.instruction.layouts
+        if any(layout != row_major(len(layout)) for layout in layouts):
+            call = call.replace(layouts=layouts)
+    comparator = it.take("called_computations", lambda text: it.computation(text[1:-1]), None)
+    return it.keep(pseudo_calls.resolved(call, comparator))

@@ -8,7 +8,7 @@ from collections import Counter
 from ingot.errors import Error
 from ingot.hlo import ops
 from ingot.hlo.computation import Computation
-from ingot.hlo.text.instructions import Reading
+from ingot.hlo.text.instructions import Elided, Reading
 from ingot.hlo.text.literals import read_string
 from ingot.hlo.text.syntax import Definition, Instruction, Scanner, Token
 from ingot.hlo.value import Value, require
@@ -16,6 +16,7 @@ from ingot.hlo.value import Value, require
 DEEPEST_CALL = 40
 MOST_OPS = 1_000_000
 """Counted as if every call were inlined, since a short text can double its size with each."""
+_TOO_DEEP = f"computations may nest {DEEPEST_CALL} deep at most"
 
 _HINTS = {
     *("backend_config", "control-predecessors", "frontend_attributes", "metadata", "origin"),
@@ -28,16 +29,16 @@ _HINTS = {
 _ORIGIN = re.compile(r'op_name=("(?:[^"\\]|\\.)*+")')
 
 
-def parse(text: str) -> Computation:
+def parse(text: str, elided: Elided | None = None) -> Computation:
     """The entry computation of a module, or its last if none is marked."""
     if re.match(r"\s*(#loc|module @|module \{|func\.func)", text):
         raise Error('this is StableHLO, not HLO text; from JAX, ask for `.as_text("hlo")`')
-    return _Module(text).read()
+    return _Module(text, elided).read()
 
 
 class _Module:
-    def __init__(self, text: str) -> None:
-        self._scanner = Scanner(text)
+    def __init__(self, text: str, elided: Elided | None) -> None:
+        self._scanner, self._elided = Scanner(text), elided
         self._computations: dict[str, Computation] = {}
         self._depths: Counter[Computation] = Counter()
         self._sizes: Counter[Computation] = Counter()
@@ -60,9 +61,10 @@ class _Module:
             reading = readings[instruction.name.text] = self._read(instruction, readings)
             depth = max([depth, *(self._depths[inner] + 1 for inner in reading.called)])
             size += 1 + sum(self._sizes[inner] for inner in reading.called)
-            with self._scanner.blame(instruction.opcode):
-                require(depth <= DEEPEST_CALL, f"computations may nest {DEEPEST_CALL} deep at most")
-                require(size <= MOST_OPS, f"a module may hold {MOST_OPS} ops at most, once inlined")
+            if depth > DEEPEST_CALL or size > MOST_OPS:
+                with self._scanner.blame(instruction.opcode):
+                    require(depth <= DEEPEST_CALL, _TOO_DEEP)
+                    raise Error(f"a module may hold {MOST_OPS} ops at most, once inlined")
         ordered = list(readings.values())
         roots = [each.value for each in ordered if each.instruction.is_root] or [reading.value]
         parameters = [each.value for each in ordered if each.instruction.opcode.text == "parameter"]
@@ -82,7 +84,7 @@ class _Module:
 
     def _read(self, instruction: Instruction, earlier: dict[str, Reading]) -> Reading:
         operands = [self._find(name, earlier) for name in instruction.operands]
-        reading = Reading(instruction, operands, self._computations)
+        reading = Reading(instruction, operands, self._computations, self._elided)
         try:
             require(
                 instruction.name.text not in earlier, f"{instruction.name.text} is taken already"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ingot.hlo import ops
 from ingot.hlo.computation import Computation
 from ingot.hlo.text.attributes import CHECK_TARGET, attributes_of, write_slice
 from ingot.hlo.text.literals import write_literal, write_string
 from ingot.hlo.text.tuples import with_tuple_parameter
-from ingot.hlo.types import TupleType, Type, pred
+from ingot.hlo.types import Shape, TupleType, Type, pred
 from ingot.hlo.value import Value
 
 
@@ -27,6 +27,12 @@ def to_text(computation: Computation) -> str:
 def _identifier(name: str) -> str:
     """A valid name, less any number that an earlier printing added."""
     return re.sub(r"[^A-Za-z0-9_]|^(?![A-Za-z_])", "_", re.sub(r"\.\d+$", "", name))
+
+
+def _with_layouts(type: Type, layouts: Iterator[Shape]) -> str:
+    if isinstance(type, TupleType):
+        return f"({', '.join(_with_layouts(element, layouts) for element in type.elements)})"
+    return f"{type}{{{','.join(map(str, next(layouts)))}}}"
 
 
 class _Module:
@@ -69,6 +75,11 @@ class _Body:
             case ops.Check():
                 call = ops.CustomCall(op.operands, CHECK_TARGET, op.type, True)
                 return self._add_op(call.replace(backend_config=json.dumps(op.texts)), operands)
+            case ops.CustomCall(layouts=(_, *_)):
+                layouts = iter(op.layouts)
+                listed = ", ".join(_with_layouts(x.type, layouts) for x in op.arguments)
+                written = self._written(op) | {"operand_layout_constraints": f"{{{listed}}}"}
+                return self._add(_with_layouts(op.type, layouts), op.name, operands, **written)
             case ops.While():
                 return self._add_while(op, operands)
             case ops.Conditional():
@@ -108,7 +119,9 @@ class _Body:
             branches = {"branch_computations": f"{{{', '.join(names)}}}"}
         return self._add(op.type, op.name, [operands[0], *[argument] * len(names)], **branches)
 
-    def _add(self, result: Type, opcode: str, operands: Sequence[str], /, **written: str) -> str:
+    def _add(
+        self, result: Type | str, opcode: str, operands: Sequence[str], /, **written: str
+    ) -> str:
         name = f"{opcode}.{len(self.lines)}"
         if self._origin:
             written["metadata"] = f"{{op_name={write_string(self._origin)}}}"

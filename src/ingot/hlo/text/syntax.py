@@ -31,6 +31,9 @@ _OTHER_ELEMENTS = re.compile(r"[su][124]|f[468]e\w+|opaque")
 
 _Item = TypeVar("_Item")
 
+Layouts = tuple[Shape, ...]
+"""For each array in a type, its axes from the fastest to the slowest."""
+
 
 @dataclass(frozen=True)
 class Token:
@@ -42,8 +45,7 @@ class Token:
 class Instruction:
     name: Token
     type: Type
-    layout: Shape | None
-    """An array's axes from the fastest to the slowest, where the text gives them."""
+    layouts: Layouts
     opcode: Token
     operands: list[Token] = field(default_factory=list)
     contents: str = ""
@@ -66,6 +68,7 @@ class Scanner:
 
     def __init__(self, text: str) -> None:
         self.text = text
+        self._types: dict[str, tuple[Type, Layouts]] = {}
         self._move_to(0)
 
     @contextmanager
@@ -118,17 +121,20 @@ class Scanner:
             self._type()
         return self._name()
 
-    def _type(self, depth: int = 0) -> tuple[Type, Shape | None]:
+    def _type(self, depth: int = 0) -> tuple[Type, Layouts]:
         if self._accept("("):
             if depth == DEEPEST_TUPLE:
                 raise self._error(f"tuples may nest {DEEPEST_TUPLE} deep at most")
-            return TupleType(tuple(self._rest_of_list(lambda: self._type(depth + 1)[0]))), None
+            parts = self._rest_of_list(lambda: self._type(depth + 1))
+            layouts = tuple(layout for _, inner in parts for layout in inner)
+            return TupleType(tuple(type for type, _ in parts)), layouts
         start, found = self.position, self._match(_ARRAY)
         if not found:
             raise self._expected("a type, such as f32[2,3]")
-        with self.blame(Token(found[0], start)):
-            type = _array_type(found[1], found[2])
-            return type, None if found[3] is None else _sizes(found[3])
+        if found[0] not in self._types:
+            with self.blame(Token(found[0], start)):
+                self._types[found[0]] = _laid_out(*found.groups())
+        return self._types[found[0]]
 
     def _attributes(self) -> dict[str, Token]:
         attributes = {}
@@ -207,6 +213,22 @@ class Scanner:
         line = self.text.count("\n", 0, position) + 1
         column = position - self.text.rfind("\n", 0, position)
         return f"line {line}, column {column}"
+
+
+def layouts_in(text: str) -> Layouts:
+    """Those of the arrays in a list of types."""
+    return tuple(x for found in _ARRAY.finditer(text) for x in _laid_out(*found.groups())[1])
+
+
+def row_major(rank: int) -> Shape:
+    return tuple(reversed(range(rank)))
+
+
+def _laid_out(element: str, sizes: str, layout: str | None) -> tuple[Type, Layouts]:
+    type = _array_type(element, sizes)
+    if not isinstance(type, ArrayType):
+        return type, ()
+    return type, (row_major(type.rank) if layout is None else _sizes(layout),)
 
 
 def _array_type(element: str, sizes: str) -> Type:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ingot.cpu.abi import ALIGNMENT, CANCELLED, STATUS_BYTES
 from ingot.cpu.llvm.code import Code, Module
@@ -11,7 +13,7 @@ from ingot.cpu.llvm.register import Register
 from ingot.hlo.types import s32, s64
 from ingot.runtime.native.arrays import emit_take_block
 from ingot.runtime.native.cpython import PythonCode
-from ingot.runtime.native.records import Prepared, Process, Status
+from ingot.runtime.native.records import Prepared, Status
 from ingot.runtime.native.turns import turn
 
 _STACK_WORKSPACE_BYTES = 16 << 10
@@ -71,18 +73,9 @@ def _emit_invoke_in_turn(module: Module) -> Register:
         return [code.call(plan["entry"], s32, *buffers, plan["pool"], status.address)]
 
     def enter_without_gil() -> list[Register]:
-        thread = code.call("PyThread_get_thread_ident", None)
-        is_interruptible = plan["is_cancellable"].ne(0) & thread.eq(code.process["main_thread"])
-        previous, outer = code.allocate(8 * _ACTION_WORDS), code.process["interruptible"]
-        with code.without_gil():
-            with code.when(is_interruptible):
-                code.process["interruptible"] = status.address
-                _set_interrupt_action(code, _cancelling_action(code), previous)
-            outcome = enter()
-            with code.when(is_interruptible):
-                _set_interrupt_action(code, previous, code.null)
-                code.process["interruptible"] = outer
-        return outcome
+        is_cancellable = plan["is_cancellable"].ne(0)
+        with code.without_gil(), interruptible(code, code.process, status, is_cancellable):
+            return enter()
 
     (status["outcome"],) = code.choose(plan["releases_gil"].ne(0), enter_without_gil, enter)
     with code.when(needs_block):
@@ -91,14 +84,34 @@ def _emit_invoke_in_turn(module: Module) -> Register:
     return code.finish("invoke_in_turn")
 
 
+@contextmanager
+def interruptible(
+    code: Code, process: Record, status: Record, is_cancellable: Register
+) -> Iterator[None]:
+    """Make Ctrl-C set `cancel` in a status, if this is the main thread.
+
+    `process` is a global record with the fields `main_thread` and `interruptible`.
+    """
+    thread = code.call("PyThread_get_thread_ident", None)
+    is_interruptible = is_cancellable & thread.eq(process["main_thread"])
+    previous, outer = code.allocate(8 * _ACTION_WORDS), process["interruptible"]
+    with code.when(is_interruptible):
+        process["interruptible"] = status.address
+        _set_interrupt_action(code, _cancelling_action(code, process), previous)
+    yield
+    with code.when(is_interruptible):
+        _set_interrupt_action(code, previous, code.null)
+        process["interruptible"] = outer
+
+
 def _set_interrupt_action(code: Code, action: Register, previous: Register) -> None:
     code.call("sigaction", s32, code.constant(signal.SIGINT, s32), action, previous)
 
 
-def _cancelling_action(code: PythonCode) -> Register:
+def _cancelling_action(code: Code, process: Record) -> Register:
     """Python's handler only leaves a note for the interpreter, so ours stands in during a call."""
     handler = Code(code.module, [s32])
-    process = Record(handler, Process, handler.literal(code.process.address.text, None))
+    process = Record(handler, process.layout, handler.literal(process.address.text, None))
     status = Record(handler, Status, process["interruptible"])
     with handler.when(status.address.ne(handler.null)):
         status.release("cancel", 1)

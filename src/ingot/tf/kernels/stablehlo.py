@@ -3,55 +3,65 @@
 from __future__ import annotations
 
 import functools
+import io
 from typing import Any
 
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import ArrayType, Value
+from ingot.hlo.text.jaxlib_modules import read_module
 from ingot.tf.host.declaring import optional_module
 from ingot.tf.registry import Context, kernel
 
 
 @kernel("XlaCallModule")
 def call_module(
-    context: Context, arguments: list[Value], *, module: bytes, platforms: tuple[str, ...] = ()
+    context: Context,
+    arguments: list[Value],
+    *,
+    module: bytes,
+    platforms: tuple[str, ...] = (),
+    disabled_checks: tuple[str, ...] = (),
 ) -> list[Value]:
     """A module for several platforms takes the position of the present one first."""
     names = [platform.upper() for platform in platforms]
-    if names and "CPU" not in names:
+    if names and "CPU" not in names and "platform" not in disabled_checks:
         raise UnsupportedError(f"it was exported for {', '.join(names)}; export it for the CPU too")
-    if len(names) > 1:
-        arguments = [hlo.constant(names.index("CPU")), *arguments]
-    computation = hlo.parse(_as_hlo(module, tuple(x.array_type for x in arguments)))
-    return hlo.leaves(context.builder.call(computation, *arguments))
-
-
-def _as_hlo(module: bytes, types: tuple[ArrayType, ...]) -> str:
-    """The text of a module, with its symbolic sizes resolved for these arguments."""
-    ir, stablehlo, passes, bridge = _jaxlib()
+    ir, stablehlo, sdy, _, bridge = _jaxlib()
     try:
-        with ir.Context() as context:
-            stablehlo.register_dialect(context)
-            parsed = stablehlo.deserialize_portable_artifact(context, module)
-            listed = ",".join(map(_mlir_type, types))
-            pipeline = f"builtin.module(stablehlo-refine-arguments{{types={listed}}})"
-            if types:
-                passes.PassManager.parse(pipeline).run(parsed.operation)
-            text = parsed.operation.get_asm(binary=True)
-        computation = bridge.mlir_module_to_xla_computation(bridge.refine_polymorphic_shapes(text))
-    except (ir.MLIRError, RuntimeError, ValueError) as error:
+        with ir.Context() as dialects:
+            stablehlo.register_dialect(dialects)
+            sdy.register_dialect(dialects)
+            parsed = stablehlo.deserialize_portable_artifact(dialects, module)
+            if len(names) > 1:
+                first = ir.SymbolTable(parsed.operation)["main"].arguments[0].type
+                dtype = hlo.s64 if str(first) == "tensor<i64>" else hlo.s32
+                position = names.index("CPU") if "CPU" in names else 0
+                arguments = [hlo.constant(position, dtype), *arguments]
+            bytecode = _with_argument_types(parsed, [x.array_type for x in arguments])
+        are_checked = "shape_assertions" not in disabled_checks
+        refined = bridge.refine_polymorphic_shapes(bytecode, enable_shape_assertions=are_checked)
+        converted = bridge.mlir_module_to_xla_computation(refined)
+    except (ir.MLIRError, IndexError, KeyError, RuntimeError, ValueError) as error:
         raise Error(f"jaxlib cannot make a program of it: {str(error)[:1000]}") from None
-    return str(computation.as_hlo_text(print_large_constants=True))
+    return hlo.leaves(context.builder.call(read_module(converted), *arguments))
+
+
+def _with_argument_types(module: Any, types: list[ArrayType]) -> bytes:
+    if types:
+        listed, passes = ",".join(map(_mlir_type, types)), _jaxlib()[3]
+        pipeline = f"builtin.module(stablehlo-refine-arguments{{types={listed}}})"
+        passes.PassManager.parse(pipeline).run(module.operation)
+    module.operation.write_bytecode(bytecode := io.BytesIO())
+    return bytecode.getvalue()
 
 
 @functools.cache
 def _jaxlib() -> tuple[Any, ...]:
-    ir, stablehlo, passes, core = (
-        optional_module(f"jaxlib.{name}", "jax")
-        for name in ("mlir.ir", "mlir.dialects.stablehlo", "mlir.passmanager", "_jax")
-    )
+    names = "mlir.ir", "mlir.dialects.stablehlo", "mlir.dialects.sdy", "mlir.passmanager", "_jax"
+    ir, stablehlo, sdy, passes, core = (optional_module(f"jaxlib.{name}", "jax") for name in names)
     stablehlo.register_stablehlo_passes()
-    return ir, stablehlo, passes, core.mlir
+    return ir, stablehlo, sdy, passes, core.mlir
 
 
 def _mlir_type(type: ArrayType) -> str:

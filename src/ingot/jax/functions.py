@@ -1,0 +1,57 @@
+"""`jit`, which is `jax.jit` on a function whose name asks for ingot."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from ingot.jax import routing
+
+
+def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """`jax.jit`, with the same options and the same result, but compiled by ingot."""
+    if function is None:
+        return functools.partial(jit, **options)
+    if not callable(function):
+        raise TypeError(f"Expected a callable value, got {function!r}")
+    jitted = jax.jit(_marked(function), **options)
+    jitted.__name__ = _name_of(function)
+    return jitted
+
+
+class _Marked:
+    """JAX names a module after its function, so the mark outlasts `grad`, `vmap` and `lower`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        routing.listen()
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.__name__ = function, _name_of(function) + routing.MARK
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        return self.function(*positional, **named)
+
+    def __repr__(self) -> str:
+        return repr(self.function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Marked, (self.function,)
+
+
+def _marked(function: Callable[..., Any]) -> _Marked:
+    """JAX caches by identity and weakly, so a function keeps its one wrapper alive."""
+    if not isinstance(function, types.FunctionType):
+        return _Marked(function)
+    marked = vars(function).get("_ingot")
+    if marked is None or marked.function is not function:  # `functools.wraps` copies attributes.
+        marked = vars(function)["_ingot"] = _Marked(function)
+    return marked
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
