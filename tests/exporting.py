@@ -34,7 +34,7 @@ class Exported:
 
     def assert_matches(self, *arrays, tolerance=None):
         """The arrays are in the order of the inputs' names."""
-        named = {port.name: array for port, array in zip(self.signature.inputs, arrays)}
+        named = dict(zip(sorted(port.name for port in self.signature.inputs), arrays))
         reference = self._reference.signatures["serving_default"]
         expected = reference(**{name: tf.constant(array) for name, array in named.items()})
         actual = self.signature(**named)

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ingot.errors import Error, UnsupportedError
+from ingot.runtime import locks as _locks
 
 if TYPE_CHECKING:
     from ingot import hlo, lib
@@ -41,7 +42,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"ingot.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'ingot' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(_MODULES[name]), name)
+    with _locks.compiling:  # A child forked during another thread's import could never end it.
+        globals()[name] = getattr(importlib.import_module(_MODULES[name]), name)
     return globals()[name]
 
 

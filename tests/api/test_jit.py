@@ -262,3 +262,13 @@ def test_either_may_be_imported_first(first):
     }
     lines = [uses.pop(first), *uses.values(), "assert ingot.jit(tf.square)(tf.constant(3)) == 9"]
     subprocess.run([sys.executable, "-c", "\n".join(lines)], check=True)
+
+
+def test_setting_the_seed_again_repeats_the_numbers():
+    def draws(wrap):
+        draw = wrap(lambda: tf.random.uniform([3]))
+        for _ in range(2):
+            tf.random.set_seed(5)
+            yield from (draw().numpy().tolist() for _ in range(2))
+
+    assert list(draws(ingot.jit)) == list(draws(tf.function))

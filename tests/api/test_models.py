@@ -1,5 +1,7 @@
 """`load`, on SavedModels that TensorFlow writes."""
 
+import pickle
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -74,3 +76,27 @@ def test_the_init_op_runs_after_the_checkpoint_is_restored(tmp_path):
         init = tf.group(v1.assign(local, saved * 2))
         v1.saved_model.simple_save(session, str(tmp_path / "m"), {"x": x}, {"y": x * local}, init)
     assert ingot.load(tmp_path / "m").signatures["serving_default"](x=5) == {"y": 30}
+
+
+def test_positions_are_the_functions_own_or_else_refused(tmp_path):
+    price, cost = tf.TensorSpec([], name="price"), tf.TensorSpec([], name="cost")
+    root = tf.Module()
+    root.plain = tf.function(lambda price, cost: price - cost, [price, cost], autograph=False)
+    root.keyed = tf.function(
+        lambda x: x["price"] - x["cost"], [{"price": price, "cost": cost}], autograph=False
+    )
+    tf.saved_model.save(root, str(tmp_path / "a"), {"plain": root.plain, "keyed": root.keyed})
+    tf.saved_model.save(root, str(tmp_path / "b"), {})
+    for name in "ab":
+        model = pickle.loads(pickle.dumps(ingot.load(tmp_path / name, cache_dir=""))).clone()
+        plain, keyed = model.signatures["plain"], model.signatures["keyed"]
+        assert [port.name for port in plain.inputs] == ["price", "cost"]
+        ten, three = np.array(10, np.float32), np.array(3, np.float32)
+        for _ in range(2):  # The second time there is code, and the native wrapper binds them.
+            assert plain(ten, three) == keyed(price=ten, cost=three) == {"output_0": 7}
+            with pytest.raises(ingot.Error, match="give each input by name"):
+                keyed(ten, three)
+
+    plain = ingot.load(tmp_path / "a", cache_dir="").signatures["plain"]
+    header = ingot.build(plain, tmp_path / "margin", cpu="native").header.read_text()
+    assert header.index("cost") < header.index("price")

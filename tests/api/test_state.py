@@ -1,10 +1,10 @@
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from api.graph_texts import FLOAT, load, node, variable
+from api.graph_texts import FLOAT, INT, load, node, variable
+from forking import in_child
 
 import ingot
 from ingot import hlo
@@ -77,8 +77,28 @@ def test_a_long_chain_of_ops_can_be_pickled():
     assert hlo.interpret(computation, np.float32(2)) == 2
 
 
-def test_staged_calls_that_only_read_do_not_wait_for_each_other():
-    function = load(node("y", "Where", "x", T=FLOAT))
-    assert function([0, 1])[0].tolist() == [[1]]
-    with ThreadPoolExecutor(1) as threads, function.session.store.staged_calls:
-        assert threads.submit(function, [1, 0]).result(60)[0].tolist() == [[0]]
+def draws(seed):
+    sizes = "tensor { dtype: DT_INT32 tensor_shape { dim { size: 1 } } int_val: 4 }"
+    return load(
+        node("sizes", "Const", dtype=INT, value=sizes),
+        node("noise", "RandomUniform", "sizes", dtype=FLOAT, seed=f"i: {seed}"),
+        node("y", "AddV2", "x", "noise"),
+    )
+
+
+@pytest.mark.parametrize(("seed", "streams"), [(0, 5), (7, 1)])
+def test_copies_draw_the_same_numbers_only_if_the_op_has_a_seed(seed, streams):
+    draw = draws(seed)
+    draw(0)
+    data = pickle.dumps(draw)
+    copies = draw.clone(), draw.clone(), pickle.loads(data), pickle.loads(data)
+    first = [copy(0)[0].tobytes() for copy in copies]
+    assert in_child(lambda: (draw(0)[0].tobytes() in first) == bool(seed))
+    assert len({*first, draw(0)[0].tobytes()}) == streams
+
+
+def test_a_forked_child_draws_other_numbers_than_its_parent(tmp_path):
+    draw = draws(0)
+    draw(0)
+    assert in_child(lambda: (tmp_path / "drawn").write_bytes(draw(0)[0].tobytes()))
+    assert (tmp_path / "drawn").read_bytes() != draw(0)[0].tobytes()

@@ -4,11 +4,11 @@ import os
 import signal
 import sys
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from forking import in_child
 from runtime.programs import executable_of, ones
 
 from ingot import Error, hlo
@@ -24,20 +24,6 @@ def calling(name, action):
         name, ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(lambda *_: action())
     )
     return lambda builder: builder.custom_call(name, [], ArrayType(s32), has_effect=True)
-
-
-def in_child(action):
-    """Whether `action` returns true in a forked process."""
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        child = os.fork()
-    if not child:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(120)
-        try:
-            os._exit(0 if action() else 1)
-        finally:
-            os._exit(2)
-    return os.waitpid(child, 0)[1] == 0
 
 
 def test_weights_follow_an_assignment_and_an_update_by_another_program():
@@ -181,6 +167,14 @@ def endless(builder, limit, total):
     return builder.while_loop(lambda x: x < limit, lambda x: x * 0.5 + 1, [total])
 
 
+def bounded(builder, limit, total):
+    return builder.while_loop(
+        lambda n, x: (n < 2**50) & (x < limit),
+        lambda n, x: (n + 1, x * 0.5 + 1),
+        [np.int64(0), total],
+    )[1:]
+
+
 def interrupt_soon():
     threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
 
@@ -192,9 +186,10 @@ def on_interrupt():
     signal.signal(signal.SIGINT, previous)
 
 
-def test_ctrl_c_stops_an_endless_loop_and_changes_no_variable(on_interrupt):
+@pytest.mark.parametrize("loop", [endless, bounded])
+def test_ctrl_c_stops_a_long_loop_and_changes_no_variable(on_interrupt, loop):
     total = Variable(ones())
-    executable = executable_of(endless, [ones()], [total], [total])
+    executable = executable_of(loop, [ones()], [total], [total])
     executable.prepare()
     on_interrupt(signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
@@ -203,6 +198,25 @@ def test_ctrl_c_stops_an_endless_loop_and_changes_no_variable(on_interrupt):
     assert total.read() == 1
     executable(1.5)
     assert total.read() == 1.5
+
+
+def test_ctrl_c_ends_the_wait_behind_a_writer(on_interrupt):
+    has_begun, may_end = threading.Event(), threading.Event()
+    stall = calling("hold", lambda: (has_begun.set(), may_end.wait(120)))
+    state = Variable(ones())
+    slow = executable_of(lambda b, x: [(stall(b), x + 1)[1]], [], [state], [state])
+    quick = executable_of(lambda b, x: [x * 10], [], [state], [state])
+    on_interrupt(signal.default_int_handler)
+    with ThreadPoolExecutor(2) as threads:
+        threads.submit(slow)
+        has_begun.wait()
+        for wait in quick, state.read:
+            with pytest.raises(KeyboardInterrupt):
+                interrupt_soon()
+                wait()
+        later = threads.submit(state.read)
+        may_end.set()
+    assert later.result() == 2 and not quick() and state.read() == 20
 
 
 def test_a_call_goes_on_if_the_handler_of_ctrl_c_does_not_raise(on_interrupt):

@@ -38,10 +38,12 @@ def freeze_computation(computation: hlo.Computation) -> Model:
 def freeze(functions: Mapping[str, GraphFunction], shapes: InputShapes, fed: Fed = ()) -> Model:
     """The functions share their variables. Those that are neither fed nor written are frozen."""
     shapes.check(declared for function in functions.values() for declared in function.inputs)
+    functions = {name: function.in_order_of_names() for name, function in functions.items()}
     first = next(iter(functions.values()))
     session = first.session.clone()  # Translating adds to a model's state.
     store = session.store
     store.is_repeatable = True
+    store.restart_nodes(store.unseeded)
     sources = [
         _Source(name, function.within(session), shapes.ports(function.inputs))
         for name, function in functions.items()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import enum
 import functools
 import weakref
 from collections import OrderedDict, deque
@@ -285,6 +286,16 @@ class Entry:
         return plan
 
 
+class Order(enum.Enum):
+    """Where the order of a function's inputs comes from."""
+
+    NAMES = "names"
+    """They are sorted, which tells a caller nothing, so they have no positions."""
+    PARAMETERS = "parameters"
+    """They are in the order of the function behind a signature."""
+    GIVEN = "given"
+
+
 class GraphFunction(Function):
     """A signature of a SavedModel, or the function from a graph's feeds to its fetches."""
 
@@ -294,8 +305,11 @@ class GraphFunction(Function):
         inputs: Sequence[Input],
         outputs: Sequence[str] | None,
         variables: Variables,
+        order: Order = Order.NAMES,
     ) -> None:
         super().__init__(inputs, outputs, entry)
+        self.order = Order.GIVEN if outputs is None else order  # Only a graph has no outputs.
+        self.has_order = self.order is not Order.NAMES
         self.entry, self.variables = entry, variables
         self.session.store.on_change.append(_weakly(self.forget))
 
@@ -304,7 +318,13 @@ class GraphFunction(Function):
         return self.entry.session
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GraphFunction, (self.entry, self.inputs, self.outputs, self.variables)
+        return GraphFunction, (
+            self.entry,
+            self.inputs,
+            self.outputs,
+            self.variables,
+            self.order,
+        )
 
     def clone(self) -> GraphFunction:
         """A function with its own state. It shares code, and the variables that no call writes."""
@@ -312,7 +332,17 @@ class GraphFunction(Function):
 
     def within(self, session: Session) -> GraphFunction:
         entry = Entry(session, self.entry.feeds, self.entry.fetches, self.entry.targets)
-        return GraphFunction(entry, self.inputs, self.outputs, self.variables.of(session.store))
+        variables = self.variables.of(session.store)
+        return GraphFunction(entry, self.inputs, self.outputs, variables, self.order)
+
+    def in_order_of_names(self) -> GraphFunction:
+        """A signature with its inputs sorted, as a built model takes them."""
+        if self.order is not Order.PARAMETERS:
+            return self
+        pairs = sorted(zip(self.inputs, self.entry.feeds), key=lambda pair: pair[0].name)
+        inputs, feeds = zip(*pairs)
+        entry = Entry(self.session, feeds, self.entry.fetches, self.entry.targets)
+        return GraphFunction(entry, inputs, self.outputs, self.variables)
 
     def cut(self, feeds: Iterable[str] = (), fetches: Iterable[str] = ()) -> GraphFunction:
         """A function that also takes the tensors `feeds`, and gives `fetches` if any are named.

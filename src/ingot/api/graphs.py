@@ -12,6 +12,7 @@ import numpy as np
 from ingot.api import restart
 from ingot.api.functions import Entry, GraphFunction, Session, Variables
 from ingot.errors import Error
+from ingot.runtime import locks
 from ingot.runtime.cache import digest
 from ingot.runtime.function import Input
 from ingot.runtime.inputs import as_array
@@ -50,7 +51,8 @@ def load_graph(
         return repr((text, fed, fetched, run))
 
     is_frozen = checkpoint is None and not variables
-    return restart.loaded(read, describe, options) if is_frozen else read()
+    with locks.compiling:
+        return restart.loaded(read, describe, options) if is_frozen else read()
 
 
 def _read(

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ingot.api import restart
-from ingot.api.functions import Entry, GraphFunction, MissingName, Session, Variables
+from ingot.api.functions import Entry, GraphFunction, MissingName, Order, Session, Variables
+from ingot.runtime import locks
 from ingot.runtime.function import Input
 from ingot.runtime.options import Options
 
@@ -44,14 +45,15 @@ class Model:
             Entry(self.session, (), (), saved.init_ops)(())()
 
     def _function(self, signature: Signature) -> GraphFunction:
-        feeds = [port.tensor for port in signature.inputs.values()]
-        fetches = [port.tensor for port in signature.outputs.values()]
-        inputs = [
-            Input(name, port.dtype, port.shape, port.default)
-            for name, port in signature.inputs.items()
-        ]
+        names = signature.parameters or list(signature.inputs)
+        ports = {name: signature.inputs[name] for name in names}
+        inputs = [Input(name, x.dtype, x.shape, x.default) for name, x in ports.items()]
+        feeds, fetches = ([x.tensor for x in side.values()] for side in (ports, signature.outputs))
         entry = Entry(self.session, feeds, fetches, signature.targets)
-        return GraphFunction(entry, inputs, list(signature.outputs), self.variables)
+        order = Order.PARAMETERS if signature.parameters else Order.NAMES
+        if signature.is_in_order:
+            order = Order.GIVEN
+        return GraphFunction(entry, inputs, list(signature.outputs), self.variables, order)
 
     def clone(self) -> Model:
         """A model with its own state. It shares code, and the variables that no call writes."""
@@ -84,4 +86,7 @@ def load(
 
         return Model(read_saved_model(path, wanted), options)
 
-    return restart.loaded(read, lambda: f"{restart.describe_saved_model(path)} {wanted}", options)
+    with locks.compiling:
+        return restart.loaded(
+            read, lambda: f"{restart.describe_saved_model(path)} {wanted}", options
+        )

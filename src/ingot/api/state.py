@@ -7,11 +7,13 @@ first takes a copy of its own, so a shared one never changes.
 from __future__ import annotations
 
 import copy
+import functools
 import os
-import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ingot.runtime import locks
 from ingot.runtime.deferred import Deferred
@@ -22,6 +24,11 @@ if TYPE_CHECKING:
     from ingot.runtime.executable import Executable
     from ingot.tf.formats.saved_model import Assets
 
+_CARRIED = (
+    *("variables", "strings", "keys", "node_states", "tables", "objects"),
+    *("lineage", "_assets", "_shared"),
+)
+"""What a clone or a pickle takes along."""
 _living: weakref.WeakSet[State] = weakref.WeakSet()
 
 
@@ -41,7 +48,9 @@ class State(Store):
         """What this state and its clones have compiled, with its name and its variables' keys."""
         self.stored_versions: weakref.WeakKeyDictionary[Variable, int] | None = None
         """If the disk cache holds this lineage, the version of each variable that it holds."""
-        self.staged_calls = threading.RLock()
+        self.revision = 0
+        """Grows whenever code that is bound to this state must be dropped."""
+        self._table_lock = Variable(False)
         self._shared: set[str] = set()
         self._writable: set[str] = set()
         _living.add(self)
@@ -60,7 +69,27 @@ class State(Store):
 
     def changed(self) -> None:
         self.lineage, self.stored_versions = new_identity(), None
+        self._drop_code()
+
+    def _drop_code(self) -> None:
+        self.revision += 1
         super().changed()
+
+    def replace(self, key: str, array: np.ndarray) -> None:
+        replace = functools.partial(super().replace, key, array)
+        if key in self.objects:
+            in_turn([self._table_lock], replace, written=[self._table_lock])
+        else:
+            with locks.compiling:
+                self._shared.discard(key)
+                replace()
+
+    def lockable(self, keys: Collection[str] | None = None) -> set[Variable]:
+        """What to take a turn at, for the variables and tables with these keys or for all."""
+        if keys is None:
+            return {*self.variables.values(), self._table_lock}
+        tables = {self._table_lock for key in keys if key in self.objects}
+        return tables | {self.variables[key] for key in keys if key in self.variables}
 
     def mark_as_stored(self) -> None:
         versions = {variable: variable.version for variable in self.variables.values()}
@@ -73,48 +102,72 @@ class State(Store):
             self._unshare(self._writable)
 
     def assign(self, key: str, value: Any) -> None:
-        if key in self._shared:
-            with locks.compiling:
-                self._unshare({key})
-        self.variables[key].assign(value)
+        def assign_if_own() -> bool:
+            """A clone or a replacement may come while this waits for its turn."""
+            is_own = key not in self._shared and self.variables[key] is variable
+            if is_own:
+                variable.assign(value)
+            return is_own
+
+        while True:
+            if key in self._shared:
+                with locks.compiling:
+                    self._unshare({key})
+            variable = self.variables[key]
+            if in_turn([variable], assign_if_own, written=[variable]):
+                return
+
+    def restart_nodes(self, keys: Iterable[str]) -> None:
+        """Put what nodes keep for themselves back to its start, which is new if it has no seed."""
+        for key in keys:
+            self.assign(key, self.initial_state(key))
 
     def _unshare(self, keys: set[str]) -> None:
         if shared := keys & self._shared:
             self.variables |= {key: Variable(self.variables[key].storage) for key in shared}
             self._shared -= shared
-            super().changed()  # Code is bound to the old variables, but stays valid for the new.
+            self._drop_code()  # It is bound to the old variables, but stays valid for the new.
 
     def clone(self) -> State:
-        twin = State()
-        with self.staged_calls, locks.compiling:
-            twin.__dict__ |= {name: _copied(value) for name, value in self.__getstate__().items()}
-            twin.objects = {key: copy.copy(held) for key, held in self.objects.items()}
-            twin.executables, twin.stored_versions = self.executables, self.stored_versions
-            written = {key: self.variables[key] for key in self._writable}
-            twin.variables |= in_turn(
-                list(written.values()),
-                lambda: {key: Variable(variable.storage) for key, variable in written.items()},
-            )
+        twin = State.__new__(State)
+
+        def share() -> dict[str, Any]:
             self._shared = self.variables.keys() - self._writable
-            twin._shared = set(self._shared)
+            return self.__getstate__()
+
+        with locks.compiling:
+            twin.__setstate__(in_turn(self.lockable(), share))
+            twin.executables, twin.stored_versions = self.executables, self.stored_versions
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        names = "variables", "strings", "keys", "tables", "objects", "lineage", "_assets", "_shared"
-        return {name: self.__dict__[name] for name in names}
+        """What calls write is copied in one turn, so that it agrees."""
+
+        def snapshot() -> dict[str, Any]:
+            state = {name: _copied(self.__dict__[name]) for name in _CARRIED}
+            state["objects"] = {key: copy.copy(held) for key, held in self.objects.items()}
+            for key in self._writable:
+                state["variables"][key] = Variable(self.variables[key].storage)
+            return state
+
+        with locks.compiling:
+            return in_turn(self.lockable(), snapshot)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         State.__init__(self)
         self.__dict__ |= state
+        for key in self.unseeded:
+            self._shared.discard(key)
+            self.create(key, self.initial_state(key))
 
 
 def _copied(value: Any) -> Any:
-    return dict(value) if isinstance(value, dict) else value
+    return value.copy() if isinstance(value, dict | set) else value
 
 
-def _free_locks_of_lost_threads() -> None:
-    for state in _living:
-        state.staged_calls = threading.RLock()
+def _draw_other_numbers() -> None:
+    for state in list(_living):
+        state.restart_nodes(state.unseeded)
 
 
-os.register_at_fork(after_in_child=_free_locks_of_lost_threads)
+os.register_at_fork(after_in_child=_draw_other_numbers)

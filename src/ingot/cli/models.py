@@ -87,14 +87,14 @@ class Choice:
         return names[0]
 
     def _graph_function(self) -> GraphFunction:
-        from ingot.api.functions import GraphFunction
+        from ingot.api.functions import GraphFunction, Order
 
         source, feeds, fetches = self.graph_ends()
         if not self.fetches:
             output.show_note(f"assuming {as_options('--fetch', fetches)}")
         options: dict[str, Any] = {"threads": self.threads, "cpu": self.cpu}
         loaded = ingot.load_graph(source, feeds, fetches, checkpoint=self.checkpoint, **options)
-        return GraphFunction(loaded.entry, loaded.inputs, fetches, loaded.variables)
+        return GraphFunction(loaded.entry, loaded.inputs, fetches, loaded.variables, Order.GIVEN)
 
     def graph_ends(self) -> tuple[Path | bytes, list[str], list[str]]:
         """The graph with its feeds and fetches. Those that were not given are guessed."""

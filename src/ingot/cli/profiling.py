@@ -130,9 +130,10 @@ def measure(
 ) -> Report:
     step("Compiling")
     stages, options = _stages_run(function, arrays), function.session.options
-    function(*arrays)
+    named = {port.name: array for port, array in zip(function.inputs, arrays)}
+    function(**named)
     step("Timing")
-    whole = float(np.median(time_calls(functools.partial(function, *arrays), seconds / 2)))
+    whole = float(np.median(time_calls(functools.partial(function, **named), seconds / 2)))
     rows: list[Row] = []
     profiles = []
     for number, (program, parameters, repeats) in enumerate(stages):

@@ -17,7 +17,7 @@ it runs, and restores the caller's floating-point mode.
     struct Pool { void (*run)(Pool*, Task* task, void* context, int64 tasks, int64 threads); ... };
     typedef void Task(void* context, int64 task, int64 thread);
 
-Loops of unknown length poll `cancel`. A failed check stores each value that it shows at the start
+Loops that may be long poll `cancel`. A failed check stores each value that it shows at the start
 of its own slot in `values`. `run` calls `task` once for each number below `tasks`, and returns when
 all have finished. Calls that overlap in time get different numbers below `threads` as `thread`.
 Neighbouring tasks touch neighbouring memory, so each thread should start on the same contiguous
@@ -93,7 +93,7 @@ class Compiled:
     is_threaded: bool
     """Whether it ever uses the pool."""
     is_cancellable: bool
-    """Whether it has a loop of unknown length."""
+    """Whether it has a loop that may be long."""
     cycles: float
     """A rough estimate of one call's work, on one thread."""
     kernels: tuple[KernelSite, ...] = ()

@@ -18,7 +18,7 @@ from ingot.jax import ffi
 from ingot.jax.forwarding import RUN_BYTES, HandlerCode, call_site, copy_api, export_foreign_call
 from ingot.jax.records import Loaded, Run, Site
 from ingot.runtime.memory import HUGE_PAGE
-from ingot.runtime.native.invoke import interruptible
+from ingot.runtime.native.interrupts import interruptible
 from ingot.runtime.native.records import Status
 
 HANDLER = "ingot.run"

@@ -1,6 +1,7 @@
-"""Splits off the updates that nothing else in a program sees, such as that of a dropout's seed.
+"""Splits off a program's updates if nothing else in it sees them, as with a dropout's seed.
 
-What remains may then write no variable, so that many threads can run it at once.
+What remains writes no variable, so that many threads can run it at once. Either all the updates are
+split off or none is, since a reader must see them together.
 """
 
 from __future__ import annotations
@@ -20,20 +21,13 @@ def split_counters(program: Program) -> tuple[Program, Program | None]:
     results = elements[: -len(program.updates)]
     updates = dict(zip(program.updates, elements[len(results) :]))
     seen = set(hlo.post_order([*results, *computation.effects]))
-    counters = {
-        position: value
-        for position, value in updates.items()
-        if computation.parameters[position] not in seen
-        and _needs_only(value, computation.parameters[position])
-    }
-    seen.update(hlo.post_order(updates[position] for position in updates.keys() - counters.keys()))
-    counters = {at: x for at, x in counters.items() if computation.parameters[at] not in seen}
-    if not counters:
-        return program, None
-    others = {position: value for position, value in updates.items() if position not in counters}
-    rest = dataclasses.replace(computation, root=hlo.make_tuple([*results, *others.values()]))
-    counting = Computation("count", computation.parameters, hlo.make_tuple(counters.values()))
-    return Program(rest, program.weights, tuple(others)), Program(counting, updates=tuple(counters))
+    for position, value in updates.items():
+        parameter = computation.parameters[position]
+        if parameter in seen or not _needs_only(value, parameter):
+            return program, None
+    rest = dataclasses.replace(computation, root=hlo.make_tuple(results))
+    counting = Computation("count", computation.parameters, hlo.make_tuple(updates.values()))
+    return Program(rest, program.weights), Program(counting, updates=program.updates)
 
 
 def _needs_only(value: Value, parameter: Value) -> bool:

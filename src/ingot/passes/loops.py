@@ -8,6 +8,10 @@ from ingot import hlo
 from ingot.hlo import Value, ops
 from ingot.passes.rules.algebra import number_in
 
+_VECTOR = 16
+_LONG_WORK = 1 << 31
+"""About a twentieth of a second at the least."""
+
 
 class Counter(NamedTuple):
     """A part of the state that goes up or down by a constant step from a constant start."""
@@ -71,12 +75,28 @@ def fits(number: int, dtype: hlo.DType) -> bool:
     return lowest <= number < lowest + (1 << dtype.bits)
 
 
-def is_open_ended(op: Value) -> bool:
-    return isinstance(op, ops.While) and most_turns(op) is None
+def is_cancellable(op: Value) -> bool:
+    """Whether it is a loop that may run for long enough that Ctrl-C should stop it."""
+    return isinstance(op, ops.While) and (most_turns(op) is None or _work(op) >= _LONG_WORK)
+
+
+def _work(op: Value) -> int:
+    """Roughly how many elements an op may compute. No op costs less than a vector of them."""
+    inner = sum(_work(x) for callee in op.computations for x in callee.ops)
+    match op:
+        case ops.While():
+            return (most_turns(op) or 1) * inner
+        case ops.Dot() | ops.Convolution():
+            return op.size + op.lhs.size + op.rhs.size
+        case ops.Elementwise():
+            return max(op.size, _VECTOR)
+        case ops.Reduce() | ops.ReduceWindow() | ops.Sort():
+            return op.inputs[0].size
+    return inner
 
 
 def can_fail(op: Value) -> bool:
     """Whether the call could end inside `op`, at a check or by being cancelled."""
-    if op.has_effect or is_open_ended(op):
+    if op.has_effect or is_cancellable(op):
         return True
     return any(can_fail(inner) for callee in op.computations for inner in callee.ops)

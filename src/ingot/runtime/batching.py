@@ -158,9 +158,10 @@ class _Family:
 
     def tile(self, size: int, is_private: bool = False) -> Executable:
         options = self._options.on_one_thread if is_private else self._options
-        with locks.compiling:
-            if size not in self._tiles:
-                self._tiles[size] = Executable(self._rebuilt(size), self._variables, options)
+        if size not in self._tiles:
+            with locks.compiling:
+                if size not in self._tiles:
+                    self._tiles[size] = Executable(self._rebuilt(size), self._variables, options)
         return self._tiles[size]
 
     @cached_property

@@ -81,7 +81,8 @@ class Executable(Native):
     def _make_callable(self) -> None:
         self._run = support(self.options.cache).run
         self._kept: list[Any] = []
-        self._native = np.frombuffer(bytes(self._plan()), np.uint8)
+        self._record = self._plan()
+        self._native = np.frombuffer(memoryview(self._record).cast("B"), np.uint8)
         weakref.finalize(self, memory.blocks.clear).atexit = False
 
     def _plan(self) -> Plan:
@@ -132,6 +133,10 @@ class Executable(Native):
             results = self._run(self, tuple(converted))
             assert results is not None
         return results
+
+    def retire(self) -> None:
+        """Make calls that have not begun raise `Retired`, even those that wait for their turn."""
+        self._record.is_retired = True
 
     def prepare(self) -> None:
         """Do now what the next call would otherwise do first."""

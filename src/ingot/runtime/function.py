@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from ingot.errors import Error
 from ingot.runtime import locks
 from ingot.runtime.executable import Executable
 from ingot.runtime.inputs import Input
-from ingot.runtime.native.records import Native
+from ingot.runtime.native.records import Native, Retired
 from ingot.runtime.native.support import support
 
 __all__ = ["Function", "Input", "Provisional", "RecompileWarning", "Specialisation"]
@@ -46,7 +47,12 @@ class Function(Native):
 
     `specialise` gets the arrays of the first call with new shapes. If it returns an `Executable`,
     later calls with those shapes go straight to native code and never reach `__call__`.
+    Without `has_order` the order of the inputs means nothing, so several must be given by name.
     """
+
+    has_order = True
+    _revision = 0
+    """How many times it has had to forget its code."""
 
     def __init__(
         self,
@@ -67,8 +73,11 @@ class Function(Native):
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         values = self._arrange(positional, named)
         arrays = [port.convert(value) for port, value in zip(self.inputs, values)]
+        results = None
         try:
-            results = self._run(_key(arrays), arrays)
+            while results is None:
+                with suppress(Retired):
+                    results = self._run(_key(arrays), arrays)
         except (MemoryError, RecursionError) as error:
             raise _exhausted(error) from None
         return tuple(results) if self.outputs is None else dict(zip(self.outputs, results))
@@ -77,7 +86,7 @@ class Function(Native):
         found = self._find(key) or self._specialise(key, arrays)
         if isinstance(found, Provisional):
             self._recent.append(id(found))
-            if self._recent.count(id(found)) < _CALLS_TO_EARN_EXACT_CODE:
+            if self._recent.count(id(found)) < _CALLS_TO_EARN_EXACT_CODE or locks.compiling.is_busy:
                 try:
                     return found(*arrays)
                 except Error:
@@ -109,8 +118,20 @@ class Function(Native):
 
     def forget(self) -> None:
         """Drop all code, because something that it was specialised on has changed."""
-        self._specialisations, self._provisional = {}, {}
-        self._native = self._names, self.outputs, ()
+        stale, self._specialisations, self._provisional = self._specialisations, {}, {}
+        self._revision += 1
+        self._route_to(())
+        for specialisation in stale.values():
+            if isinstance(specialisation, Executable):
+                specialisation.retire()
+
+    @property
+    def _positions(self) -> tuple[str, ...]:
+        """The inputs that may be given by position."""
+        return self._names if self.has_order or len(self._names) == 1 else ()
+
+    def _route_to(self, executables: tuple[Executable, ...]) -> None:
+        self._native = self._names, self.outputs, executables, self._positions
 
     def _arrange(
         self,
@@ -119,6 +140,8 @@ class Function(Native):
         from_default: Callable[[np.ndarray], Any] = np.asarray,
     ) -> list[Any]:
         """Put the arguments in the order of the inputs."""
+        if positional and self._names and not self._positions:
+            raise self._misuse("give each input by name, since the model records no order for them")
         if (tuple(named), len(positional)) in ((self._names, 0), ((), len(self.inputs))):
             return [*positional, *named.values()]
         if len(positional) > len(self.inputs):
@@ -143,7 +166,7 @@ class Function(Native):
         with locks.compiling:
             if key in self._specialisations:
                 return self._specialisations[key]
-            specialisation = self._provisional.pop(key, None) or self.specialise(arrays)
+            specialisation = self._provisional.pop(key, None) or self._specialise_afresh(arrays)
             if isinstance(specialisation, Provisional):
                 if not is_exact:
                     if len(self._provisional) == _MOST_PROVISIONAL:
@@ -158,6 +181,13 @@ class Function(Native):
                 warnings.warn(self._describe_recompiles(), RecompileWarning, stacklevel=4)
         return specialisation
 
+    def _specialise_afresh(self, arrays: Sequence[np.ndarray]) -> Specialisation:
+        """What code is specialised on may change while it is being made."""
+        while True:
+            revision, specialisation = self._revision, self.specialise(arrays)
+            if revision == self._revision:
+                return specialisation
+
     def _remember(self, key: Key, specialisation: Specialisation) -> None:
         kept = [*self._specialisations.items(), (key, specialisation)][-MOST_SPECIALISATIONS:]
         self._specialisations = dict(kept)
@@ -166,7 +196,7 @@ class Function(Native):
             for shapes, found in reversed(self._specialisations.items())
             if isinstance(found, Executable) and self._is_direct(shapes, found)
         )
-        self._native = self._names, self.outputs, executables
+        self._route_to(executables)
         if executables and type(self).__call__ is Function.__call__:
             support().accelerate(type(self))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -59,7 +59,7 @@ class Variable:
     @property
     def version(self) -> int:
         """Grows whenever the value may have changed."""
-        return int(self.turns.writes_ended)
+        return int(self.turns.version)
 
     def read(self) -> np.ndarray:
         """A copy of the value."""
@@ -77,19 +77,25 @@ class Variable:
 
 
 def bindings_of(
-    variables: Sequence[Variable], written: Collection[Variable], sources: Collection[Variable] = ()
+    variables: Iterable[Variable],
+    written: Collection[Variable],
+    sources: Collection[Variable] = (),
+    reserved: Collection[Variable] = (),
 ) -> ctypes.Array[Binding]:
-    """What native code needs to take turns at variables. Each is listed once."""
-    written, sources = set(written), set(sources)
+    """What native code needs to take turns at variables. Each is listed once.
+
+    The `reserved` ones are held alone, so that calls made during the turn may write them.
+    """
+    written, sources, exclusive = set(written), set(sources), {*written, *reserved}
     records = [
-        Binding(ctypes.addressof(variable.turns), variable in written, variable in sources)
-        for variable in dict.fromkeys(variables)
+        Binding(ctypes.addressof(x.turns), x in exclusive, x in written, x in sources)
+        for x in dict.fromkeys(variables)
     ]
     return (Binding * len(records))(*records)
 
 
 def in_turn(
-    variables: Sequence[Variable], action: Callable[[], Result], written: Collection[Variable] = ()
+    variables: Iterable[Variable], action: Callable[[], Result], written: Collection[Variable] = ()
 ) -> Result:
     """Run `action` while nothing else writes the variables, or reads those that it writes."""
     bindings = bindings_of(variables, written)
@@ -99,8 +105,7 @@ def in_turn(
 
 def _end_turns_of_lost_threads() -> None:
     for variable in _living:
-        turns = variable.turns
-        turns.ended, turns.writes_ended = turns.begun, turns.writes_begun
+        variable.turns.latest = None
 
 
 os.register_at_fork(after_in_child=_end_turns_of_lost_threads)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -48,12 +46,6 @@ class Context:
             self.check(ok, complaint)
         return may_guess
 
-    def entropy(self) -> bytes:
-        """Sixteen bytes to seed a random op that has no seed."""
-        if self.translator.store.is_repeatable:
-            return hashlib.blake2b(self.node.key.encode(), digest_size=16).digest()
-        return os.urandom(16)
-
     def maybe_constant(self, value: Value) -> np.ndarray | None:
         """The elements of `value`, if they are known without specialising the program."""
         return self.translator.folder.fold(value)
@@ -69,9 +61,13 @@ class Context:
             return None
         return self.translator.tighten(size)
 
-    def state(self, initial: np.ndarray) -> Variable:
-        """A variable that belongs to this node, and holds `initial` before the first call."""
-        return self.translator.node_state(self.node, initial)
+    def state(self, initial: np.ndarray | None) -> Variable:
+        """A variable that belongs to this node, and holds `initial` before the first call.
+
+        With None it holds three random s64, which differ in each copy of the model.
+        """
+        key = self.translator.store.add_node_state(self.node.key, initial)
+        return self.translator.variable(key)
 
     def call(self, function: Function, *arguments: Any) -> list[Any]:
         """Translate a function of the graph's library in place, and return its results."""

@@ -16,6 +16,11 @@ __all__ = ["EagerTensor", "is_taping", "reader_of", "to_array", "to_tensor"]
 is_taping: Callable[[], bool] = record.could_possibly_record
 
 
+def seeding() -> object:
+    """Something that each `tf.random.set_seed` replaces, even if the seed is the same."""
+    return getattr(context.context(), "_rng", None)
+
+
 def to_array(tensor: Any) -> np.ndarray:
     """A view of the tensor's memory, where `tensor.numpy()` would copy it."""
     value = tensor._numpy()

@@ -46,10 +46,14 @@ class Trace:
         entry = Entry(session, feeds, fetches, [op.name for op in graph.control_outputs])
         inputs = [Input(name, None, None) for name in feeds]
         self._function = GraphFunction(entry, inputs, None, Variables(self._store))
+        self._seeding = eager.seeding()
         self._structure = concrete.structured_outputs
         self._leaves = tf.nest.flatten(self._structure, expand_composites=True)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
+        if self._store.node_states and self._seeding is not eager.seeding():
+            self._seeding = eager.seeding()
+            self._store.restart_nodes(list(self._store.node_states))
         self._mirrors.pull()
         try:
             results = map(eager.to_tensor, self._function(*arrays))

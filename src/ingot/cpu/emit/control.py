@@ -15,7 +15,7 @@ from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.steps import Plan, plan_computation
 from ingot.hlo import ops, pred, s32, s64, u32
 from ingot.passes.invariance import is_rare
-from ingot.passes.loops import most_turns
+from ingot.passes.loops import is_cancellable, most_turns
 
 Emit = Callable[[Frame, Plan, Sequence[Pointer], Sequence[Pointer], Mapping[int, Pointer]], None]
 """Writes an inner computation, given its parameters, destinations and spare buffers."""
@@ -49,7 +49,7 @@ def emit_while(emit: Emit, frame: Frame, kernel: Kernel) -> None:
 
             def step() -> list[Register]:
                 emit(inner, body, state + captures, state, dict(zip(swapped, pointers_to(backs))))
-                if turns is None:
+                if is_cancellable(loop) and frame.workspace is not None:  # A task cannot return.
                     _poll_for_cancel(frame)
                 return backs + fronts
 

@@ -40,7 +40,9 @@ def _as_bands(loop: ops.While, threads: int) -> Value | None:
     body, turns, order = loop.body, most_turns(loop), counters(loop).get(0)
     if not turns or order is None or order not in (Counter(0, 1), Counter(turns - 1, -1)):
         return None
-    if not isinstance(loop.condition.root, ops.Compare) or can_fail(loop) or _calls_out(loop):
+    if not isinstance(loop.condition.root, ops.Compare) or _calls_out(loop):
+        return None
+    if loop.has_effect or any(map(can_fail, body.ops)):
         return None
     if turns % threads and turns < _TURNS_TO_EVEN_OUT * threads:
         return None

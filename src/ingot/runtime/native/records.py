@@ -8,18 +8,29 @@ from ingot.cpu.abi import STATUS_BYTES, STATUS_VALUES_OFFSET
 
 
 class Turns(Structure):
-    """A variable's fair readers-writer lock: counts of the turns that were asked for and ended."""
+    """A variable's fair readers-writer lock, as a queue of requests, and its count of writes."""
+
+    _fields_ = (("latest", c_void_p), ("version", c_int64))
+
+
+class Request(Structure):
+    """A caller's place in a queue. Its turn comes when no earlier request blocks it."""
 
     _fields_ = (
-        ("begun", c_int64),
-        ("ended", c_int64),
-        ("writes_begun", c_int64),
-        ("writes_ended", c_int64),
+        ("earlier", c_void_p),
+        ("thread", c_void_p),
+        ("is_exclusive", c_int64),
+        ("blockers", c_int64),
     )
 
 
 class Binding(Structure):
-    _fields_ = (("turns", c_void_p), ("is_written", c_int64), ("is_source_of_weights", c_int64))
+    _fields_ = (
+        ("turns", c_void_p),
+        ("is_exclusive", c_int64),
+        ("is_written", c_int64),
+        ("is_source_of_weights", c_int64),
+    )
 
 
 class Port(Structure):
@@ -59,6 +70,7 @@ class Plan(Structure):
         ("releases_gil", c_int64),
         ("is_cancellable", c_int64),
         ("sequel", c_void_p),
+        ("is_retired", c_int64),
     )
 
 
@@ -104,17 +116,22 @@ class Process(Structure):
         ("array_type", c_void_p),
         ("blocks", c_void_p),
         ("new_block", c_void_p),
+        ("retired", c_void_p),
         ("call_in_python", c_void_p),
         ("main_thread", c_void_p),
         ("interruptible", c_void_p),
     )
 
 
+class Retired(Exception):
+    """What an executable was specialised on changed while a call waited. The call starts again."""
+
+
 class Native:
     """An object that the wrapper can look into, since its first slot lies right after its header.
 
     An executable keeps its plan there, as an array of bytes. A function keeps the tuple of its
-    inputs' names, its outputs' names or None, and its executables.
+    inputs' names, its outputs' names or None, its executables, and the names that have positions.
     """
 
     __slots__ = ("_native",)

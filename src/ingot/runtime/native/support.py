@@ -14,7 +14,7 @@ import numpy as np
 from ingot.errors import UnsupportedError
 from ingot.runtime import memory
 from ingot.runtime.loader import Library, Resident
-from ingot.runtime.native.records import Process
+from ingot.runtime.native.records import Process, Retired
 
 # Positions in NumPy's table of C functions, which never change.
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
@@ -32,7 +32,9 @@ class Support:
     """The wrapper's functions, which `wrapper.py` describes."""
 
     def __init__(self, object_code: bytes) -> None:
-        self._process = Process(id(np.ndarray), id(memory.blocks), id(memory.new_block))
+        self._process = Process(
+            id(np.ndarray), id(memory.blocks), id(memory.new_block), id(Retired)
+        )
         imports = {"process": ctypes.addressof(self._process), **_numpy_functions()}
         self.library = Library(object_code, ["call", "run_tiles", *_PARAMETERS], imports)
         functions = {

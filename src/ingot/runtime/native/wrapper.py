@@ -73,12 +73,14 @@ def _export_call(module: Module, accepts: Register, produce: Register) -> None:
 
     route = code.native_slot(function)
     leave_to_python_if(route.eq(code.null))
-    inputs, outputs, executables = (code.item(code.tuple_items(route), at) for at in range(3))
+    inputs, outputs, executables, positions = (
+        code.item(code.tuple_items(route), at) for at in range(4)
+    )
     count, given = code.length(inputs), code.length(positional)
     named = Local(code, 0)
     with code.when(keywords.ne(code.null)):
         named.value = code.call("PyDict_Size", s64, keywords)
-    leave_to_python_if((given + named.value).ne(count))
+    leave_to_python_if((given + named.value).ne(count) | (given > code.length(positions)))
 
     arrays = code.words(count)
     with each(code, given) as position:
@@ -97,6 +99,11 @@ def _export_call(module: Module, accepts: Register, produce: Register) -> None:
             code.hold(route)  # Another thread may evict the executable while it runs.
             answer = code.call(produce, None, executable, arrays, outputs)
             code.drop(route)
+            with code.when(answer.eq(code.null), is_rare=True):
+                is_retired = code.call("PyErr_ExceptionMatches", s32, code.process["retired"]).ne(0)
+                with code.when(is_retired):
+                    code.run("PyErr_Clear")
+                leave_to_python_if(is_retired)
             code.return_(answer)
     code.return_(code.call(code.process["call_in_python"], None, *code.parameters))
     code.finish("call", is_exported=True)

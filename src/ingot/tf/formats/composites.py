@@ -1,12 +1,16 @@
-"""Works out which of a signature's inputs are the parts of one ragged or sparse tensor."""
+"""Works out what a signature's inputs were to the function behind it.
+
+That gives their order, and tells which are the parts of one ragged or sparse tensor.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ingot.tf.formats.restore import CALL_OPS, node_name
-from ingot.tf.formats.signatures import flatten
+from ingot.tf.formats.signatures import Signature, flatten, has_positions
 
 _SPARSE, _RAGGED = 1, 3  # TensorFlow's numbers for these classes of TypeSpec
 _SPARSE_PARTS = (
@@ -28,18 +32,42 @@ def describe_parts(meta_graph: Any) -> dict[str, str]:
                     map(node_name, (*names, sparse.dense_shape_tensor_name)), _SPARSE_PARTS
                 )
 
-    # A signature's function takes flat tensors. The one that it calls knows what they were.
+    for trace, operands in _traces_behind_signatures(meta_graph):
+        found |= {node: part for node, part in zip(operands, _parts(trace)) if node and part}
+    return found
+
+
+def with_parameters(meta_graph: Any, signatures: dict[str, Signature]) -> dict[str, Signature]:
+    """Add to each signature the order of its function's parameters, where that is recorded."""
+    orders = {}
+    for trace, operands in _traces_behind_signatures(meta_graph):
+        if has_positions(trace.canonicalized_input_signature):
+            nodes = operands[: max(len(operands) - len(trace.bound_inputs), 0)]
+            orders[frozenset(nodes)] = nodes
+
+    def ordered(signature: Signature) -> Signature:
+        keys = {node_name(port.tensor): key for key, port in signature.inputs.items()}
+        nodes = orders.get(frozenset(keys), ())
+        is_whole = len(nodes) == len(keys) == len(signature.inputs)
+        return replace(signature, parameters=tuple(keys[x] for x in nodes if is_whole))
+
+    return {name: ordered(signature) for name, signature in signatures.items()}
+
+
+def _traces_behind_signatures(meta_graph: Any) -> Iterator[tuple[Any, list[str]]]:
+    """A signature's function takes flat tensors. The one that it calls knows what they were.
+
+    Each comes with the node of the graph that each of its operands is, or else with "".
+    """
     functions = {each.signature.name: each for each in meta_graph.graph_def.library.function}
     traces = meta_graph.object_graph_def.concrete_functions
     for call, name in _calls(meta_graph.graph_def.node):
         if name in functions:
             outer = dict(zip((x.name for x in functions[name].signature.input_arg), call.input))
             for inner, callee in _calls(functions[name].node_def):
-                parts = _parts(traces[callee]) if callee in traces else ()
-                for operand, part in zip(inner.input, parts):
-                    if part and operand in outer:
-                        found[node_name(outer[operand])] = part
-    return found
+                if callee in traces:
+                    operands = (x for x in inner.input if not x.startswith("^"))
+                    yield traces[callee], [node_name(outer.get(x, "")) for x in operands]
 
 
 def _calls(nodes: Any) -> Iterator[tuple[Any, str]]:

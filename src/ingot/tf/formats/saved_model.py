@@ -11,7 +11,7 @@ from typing import Any
 from ingot.errors import Error
 from ingot.tf.formats import files, restore, schema, tensors
 from ingot.tf.formats.checkpoint import Checkpoint
-from ingot.tf.formats.composites import describe_parts
+from ingot.tf.formats.composites import describe_parts, with_parameters
 from ingot.tf.formats.restore import node_name
 from ingot.tf.formats.signatures import Signature, expose_functions, read_signature, unique_names
 
@@ -85,7 +85,8 @@ def read_saved_model(
     }
     return SavedModel(
         graph=meta_graph.graph_def,
-        signatures=signatures or expose_functions(meta_graph, object_nodes),
+        signatures=with_parameters(meta_graph, signatures)
+        or expose_functions(meta_graph, object_nodes),
         state=state,
         variable_names=_variable_names(meta_graph, state, object_nodes),
         init_ops=_init_ops(meta_graph),

@@ -29,6 +29,10 @@ class Signature:
     inputs: dict[str, Port]
     outputs: dict[str, Port]
     targets: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()
+    """The inputs in the order of the function behind a SignatureDef, if the file records that."""
+    is_in_order: bool = False
+    """Whether `inputs` are a saved function's positional parameters, as they stand."""
 
 
 def unique_names(names: Iterable[str]) -> list[str]:
@@ -154,7 +158,8 @@ def _add_call(
         key: _port(f"{scope}:{position}", result, shape)
         for position, (key, result, shape) in enumerate(results)
     }
-    return Signature(inputs, outputs, targets=(scope,))
+    is_in_order = has_positions(concrete.canonicalized_input_signature)
+    return Signature(inputs, outputs, targets=(scope,), is_in_order=is_in_order)
 
 
 def _port(tensor: str, argument: Any, shape: Any) -> Port:
@@ -173,6 +178,18 @@ def _describe(arguments: Any, structure: Any, numbered: str = "") -> Iterator[tu
         for position, ((key, spec), argument) in enumerate(zip(specs, arguments))
     ]
     return zip(unique_names(keys), arguments, (spec.shape for _, spec in specs))
+
+
+def has_positions(structure: Any) -> bool:
+    """Whether its specs are in an order that their author chose, and not sorted by key."""
+    match structure.WhichOneof("kind"):
+        case "list_value" | "tuple_value" as kind:
+            return all(map(has_positions, getattr(structure, kind).values))
+        case "named_tuple_value":
+            return all(has_positions(pair.value) for pair in structure.named_tuple_value.values)
+        case "dict_value":
+            return not any(flatten(structure))
+    return True
 
 
 def flatten(structure: Any, key: str = "") -> Iterator[tuple[str, Any]]:

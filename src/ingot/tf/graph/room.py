@@ -42,6 +42,9 @@ class Room:
     def message(loop: Node) -> str:
         return f"the loop {loop.key!r} outgrew the room for what it gathers"
 
+    def may_have_caused(self, error: Error) -> bool:
+        return any(message in str(error) for message in [*self._guesses, *self._steps])
+
     def grow(self, error: Error) -> bool:
         """Make more room, if the lack of it caused `error`."""
         failed = self._doubted or [message for message in self._guesses if message in str(error)]

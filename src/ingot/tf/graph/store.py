@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -38,6 +40,8 @@ class Store:
         """Variables of strings, which a translation takes as constants."""
         self.keys: dict[str, str] = {}
         """The key for each `shared_name`."""
+        self.node_states: dict[str, np.ndarray | None] = {}
+        """The first value of what each node keeps for itself. None is for an op with no seed."""
         self.tables: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         """The keys and values that a checkpoint gave for tables, by node name."""
         self.assets: Assets | None = None
@@ -69,6 +73,26 @@ class Store:
             self.strings[key] = array
         else:
             self.variables[key] = self._hold(array)
+
+    @property
+    def unseeded(self) -> list[str]:
+        """The keys of the random streams that no two copies of a model may have in common."""
+        return [key for key, initial in self.node_states.items() if initial is None]
+
+    def add_node_state(self, node_key: str, initial: np.ndarray | None) -> str:
+        key = node_key + STATE_SUFFIX
+        is_new_stream = initial is None and key not in self.node_states
+        self.node_states[key] = initial
+        if is_new_stream or key not in self:
+            self.create(key, self.initial_state(key))
+        return key
+
+    def initial_state(self, key: str) -> np.ndarray:
+        """A stream with no seed is three random s64, for its counter and its key."""
+        if (initial := self.node_states[key]) is not None:
+            return np.array(initial)
+        seed = key.encode() if self.is_repeatable else os.urandom(24)
+        return np.frombuffer(hashlib.blake2b(seed, digest_size=24).digest(), np.int64).copy()
 
     def replace(self, key: str, array: np.ndarray) -> None:
         """Give a variable its first value or one of another shape, or a table its changes."""

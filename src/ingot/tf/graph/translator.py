@@ -20,7 +20,7 @@ from ingot.tf.graph.library import Graph
 from ingot.tf.graph.nodes import Body, Node, element_type, naming
 from ingot.tf.graph.room import Room
 from ingot.tf.graph.stages import Runner
-from ingot.tf.graph.store import STATE_SUFFIX, Store
+from ingot.tf.graph.store import Store
 from ingot.tf.host import deferred
 from ingot.tf.registry import Const, Kernel
 from ingot.tf.values import Cell, Function, Host, Variable, describe
@@ -149,12 +149,6 @@ class Translator(Evaluator):
         if key in self.store.variables:
             return self.stager.variable_parameter(key, self.store.variables[key].type)
         return Host.of(self.store.strings[key]) if key in self.store.strings else None
-
-    def node_state(self, node: Node, initial: np.ndarray) -> Variable:
-        key = node.key + STATE_SUFFIX
-        if key not in self.store:
-            self.store.create(key, np.array(initial))
-        return self.variable(key)
 
 
 def _mark_origin(pending: list[Value], origin: str, start: int) -> None:

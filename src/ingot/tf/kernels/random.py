@@ -76,10 +76,9 @@ def _generator_stream(variable: Variable, number: np.ndarray, shape: Shape) -> S
 
 
 def _node_stream(context: Context, seed: int, seed2: int, count: int) -> Stream:
-    """The node's own stream, which is different in every process if both seeds are zero."""
-    if seed == seed2 == 0:
-        seed, seed2 = np.frombuffer(context.entropy(), np.int64)
-    return _advance(context.state(np.array([0, seed2, seed], np.int64)), PHILOX, count)
+    """The node's own stream, which is different in every copy if both seeds are zero."""
+    initial = None if seed == seed2 == 0 else np.array([0, seed2, seed], np.int64)
+    return _advance(context.state(initial), PHILOX, count)
 
 
 def _require_kind(dtype: DType, kind: Kind) -> DType:
