@@ -123,14 +123,15 @@ _MESSAGES = {
     "Variable": """1 node_name string, 2 name string, 3 shape TensorShapeProto, 4 type DataType,
         5 readonly bool""",
     # tf.Example
-    "Example": "1 features Features",
-    "Features": "1 feature string->Feature",
     "Feature": """1 bytes_list BytesList kind, 2 float_list FloatList kind,
         3 int64_list Int64List kind""",
     "BytesList": "1 value bytes[]",
     "FloatList": "1 value float[]",
     "Int64List": "1 value int64[]",
 }
+
+# TensorFlow takes any bytes as a feature's key. Only proto2 lets a string be other than UTF-8.
+_PROTO2_MESSAGES = {"Example": "1 features Features", "Features": "1 feature string->Feature"}
 
 
 def _add_field(message: Any, number: int, name: str, type_name: str) -> Any:
@@ -183,6 +184,12 @@ def _build_pool() -> descriptor_pool.DescriptorPool:
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
     pool.AddSerializedFile(file.SerializeToString())
+    lenient = descriptor_pb2.FileDescriptorProto(
+        name="example.proto", package="tensorflow", dependency=[file.name]
+    )
+    for name, fields in _PROTO2_MESSAGES.items():
+        add_message(lenient, name, fields)
+    pool.AddSerializedFile(lenient.SerializeToString())
     return pool
 
 
@@ -191,6 +198,6 @@ POOL = _build_pool()
 
 def __getattr__(name: str) -> Any:
     """Return the class of a message, as in `schema.GraphDef`, making it on first use."""
-    if name not in _MESSAGES:
+    if name not in _MESSAGES | _PROTO2_MESSAGES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return message_factory.GetMessageClass(POOL.FindMessageTypeByName(f"tensorflow.{name}"))

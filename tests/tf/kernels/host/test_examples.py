@@ -39,6 +39,11 @@ def test_every_kind_of_feature_is_parsed(count):
     assert_matches(lambda x: tf.io.parse_example(x, FEATURES), RECORDS[:count])
 
 
+def test_a_key_that_is_not_asked_for_need_not_be_text():
+    odd = np.array([record.replace(b"other", b"oth\xff\xfe") for record in RECORDS], object)
+    assert_matches(lambda x: tf.io.parse_example(x, FEATURES), odd)
+
+
 def test_a_lone_record_has_no_batch_dimension():
     assert_matches(lambda x: tf.io.parse_single_example(x, FEATURES), RECORDS[0, ...])
 

@@ -129,4 +129,4 @@ def test_the_first_print_op_passes_its_input_on(capsys):
     pair = Pair(lambda x: v1.Print(x, [x, "a"], "x: ", first_n=1), tf.TensorSpec([4]))
     for _ in range(2):
         assert pair.compiled([1, 2, 3, 4])[0].tolist() == [1, 2, 3, 4]
-    assert capsys.readouterr().err.count('x: [1 2 3...]["a"]\n') == 1
+    assert capsys.readouterr().err.count("x: [1 2 3...][a]\n") == 1

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import re
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -10,9 +14,10 @@ from ingot.errors import Error
 from ingot.hlo import Value
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, string_array
 from ingot.tf.host.deferred import Deferred
-from ingot.tf.host.showing import show_edges
+from ingot.tf.host.showing import format_float, show_edges
 from ingot.tf.registry import Context, kernel
 
+_NAN_PAYLOAD = re.compile(rb"(?<=nan)\(\w*\)(?=\s*$)", re.IGNORECASE)
 _WIDEST = 2**16
 _FLOAT32 = np.dtype(np.float32)
 
@@ -48,19 +53,21 @@ def as_string(
     if T.kind in "iu" and width < 0 and not fill:
         return defer(context, _decimal, [x], Gives.STRINGS)
     letter = b"d" if T.kind in "iu" else b"g" if shortest else b"e" if scientific else b"f"
-    digits = (b"%d" % width if width >= 0 else b"") + (
-        b".%d" % precision if precision >= 0 else b""
-    )
-    template = b"%" + fill + digits + letter
+    digits = (b"%d" % width if width > 0 else b"") + (b".%d" % precision if precision >= 0 else b"")
+    is_signless = T.kind == "u" and fill in (b" ", b"+")
+    template = b"%" + (b"" if is_signless else fill) + digits + letter
 
     def format_one(item: Any) -> bytes:
         match item:
             case bool():
                 return b"true" if item else b"false"
             case bytes():
+                item = item[:precision] if width > 0 and precision >= 0 else item
                 return item.ljust(width) if fill == b"-" else item.rjust(width)
             case complex():
-                return b"(%s,%s)" % (template % item.real, template % item.imag)
+                return b"(%s,%s)" % (format_one(item.real), format_one(item.imag))
+            case float():
+                return format_float(template, item)
         return template % item
 
     def format_all(array: np.ndarray) -> np.ndarray:
@@ -69,20 +76,48 @@ def as_string(
     return defer(context, format_all, [x], Gives.STRINGS)
 
 
+def _parse_float(text: bytes, dtype: np.dtype) -> float:
+    """A double that rounds to the `dtype` that is nearest to the text."""
+    try:
+        double = float.fromhex(text.decode()) if b"x" in text.lower() else float(text)
+    except OverflowError:
+        return -math.inf if text.lstrip().startswith(b"-") else math.inf
+    if dtype == np.float32 and _is_halfway(double) and (exact := _exact(text)) != double:
+        return math.nextafter(double, math.inf if exact > double else -math.inf)
+    return double
+
+
+def _is_halfway(double: float) -> bool:
+    """Whether it lies midway between two float32s, where rounding twice could go astray."""
+    fraction, exponent = math.frexp(double)
+    return math.ldexp(fraction, min(24, exponent + 149)) % 1 == 0.5
+
+
+def _exact(text: bytes) -> Fraction:
+    mantissa, _, exponent = text.decode().strip().lower().partition("p")
+    if "x" not in mantissa:
+        return Fraction(Decimal(mantissa))
+    whole, _, digits = mantissa.partition(".")
+    return int(whole + digits, 16) * Fraction(2) ** (int(exponent or 0) - 4 * len(digits))
+
+
+def parse_number(text: bytes, dtype: np.dtype) -> Any:
+    try:
+        # Python allows underscores between digits, and -0 for an unsigned type.
+        if b"_" in text or (dtype.kind == "u" and b"-" in text):
+            raise ValueError
+        if dtype.kind != "f":
+            return dtype.type(int(text))
+        return _parse_float(_NAN_PAYLOAD.sub(b"", text) if b"(" in text else text, dtype)
+    except (OverflowError, ValueError):
+        raise Error(f"{text!r} is not a number of type {dtype}") from None
+
+
 @host_kernel("StringToNumber", gives=[Gives.NUMBERS])
 def string_to_number(strings: np.ndarray, *, out_type: np.dtype = _FLOAT32) -> np.ndarray:
-    def parse(text: bytes) -> Any:
-        try:
-            if b"_" in text:  # Python allows these between digits.
-                raise ValueError
-            if out_type.kind != "f":
-                return out_type.type(int(text))
-            return float.fromhex(text.decode()) if b"x" in text.lower() else float(text)
-        except (OverflowError, ValueError):
-            raise Error(f"{text!r} is not a number of type {out_type}") from None
-
+    numbers = (parse_number(text, out_type) for text in elements(strings))
     with np.errstate(over="ignore"):
-        return np.fromiter(map(parse, elements(strings)), out_type).reshape(strings.shape)
+        return np.fromiter(numbers, out_type).reshape(strings.shape)
 
 
 class Template:

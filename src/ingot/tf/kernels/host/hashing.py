@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,14 @@ from ingot.hlo import Value, s64, u64
 from ingot.lib.hashing import combine_fingerprints, decimal_fingerprint, decimal_siphash
 from ingot.tf.formats.tensors import STRING
 from ingot.tf.host import deferred
-from ingot.tf.host.declaring import Gives, defer, elements, optional_module, string_array
+from ingot.tf.host.declaring import (
+    Gives,
+    defer,
+    elements,
+    host_kernel,
+    optional_module,
+    string_array,
+)
 from ingot.tf.kernels.host.conversion import integers_behind
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE, coordinates
 from ingot.tf.registry import Context, Host, kernel
@@ -50,6 +58,25 @@ def _fingerprinter() -> Callable[[bytes], int]:
 @kernel("StringToHashBucketFast")
 def hash_bucket_fast(context: Context, strings: object, *, num_buckets: int) -> Any:
     return _buckets(context, strings, num_buckets, decimal_fingerprint, _fingerprinter)
+
+
+def _murmur(text: bytes) -> int:
+    """MurmurHash64A, with TensorFlow's seed."""
+    factor, mask = 0xC6A4A7935BD1E995, 2**64 - 1
+    state, whole = 0xDECAFCAFFE ^ (len(text) * factor & mask), len(text) // 8 * 8
+    for (word,) in struct.iter_unpack("<Q", text[:whole]):
+        word = word * factor & mask
+        state = (state ^ (word ^ word >> 47) * factor) * factor & mask
+    if text[whole:]:
+        state = (state ^ int.from_bytes(text[whole:], "little")) * factor & mask
+    state = (state ^ state >> 47) * factor & mask
+    return state ^ state >> 47
+
+
+@host_kernel("StringToHashBucket", gives=[Gives.NUMBERS])
+def hash_bucket(strings: np.ndarray, *, num_buckets: int) -> np.ndarray:
+    buckets = [_murmur(text) % num_buckets for text in elements(strings)]
+    return np.array(buckets, np.int64).reshape(strings.shape)
 
 
 @kernel("StringToHashBucketStrong")

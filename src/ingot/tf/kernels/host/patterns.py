@@ -15,11 +15,17 @@ from ingot.tf.kernels.host.text import map_bytes, map_strings
 
 # A set in brackets that spells out ASCII characters and ranges, and so matches single bytes.
 _ASCII_SET = re.compile(rb"\[(?!\^)(?:[ -\[^-~]|\\[!-/:-@\[-`{-~])+\]")
-_ONE_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]{1,3}|.|", re.DOTALL)
+_ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
+# What RE2 steps over after an empty match: a character, a surrogate, or else one byte.
+_ONE_CHARACTER = re.compile(
+    rb"(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|[\xe1-\xef][\x80-\xbf]"
+    rb"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf]|.|",
+    re.DOTALL,
+)
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(pattern: bytes) -> Any:
+def compile_pattern(pattern: bytes) -> Any:
     re2 = optional_module("re2", "strings")
     options = re2.Options()
     options.log_errors = False
@@ -33,15 +39,21 @@ def _compile(pattern: bytes) -> Any:
 def _replacer(
     pattern: bytes, rewrite: bytes, is_global: bool
 ) -> Callable[[np.ndarray], np.ndarray]:
-    regex = _compile(pattern)
+    regex = compile_pattern(pattern)
     if is_global and not rewrite and _ASCII_SET.fullmatch(pattern):
         members = bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))
         return functools.partial(map_bytes, lambda text: text.translate(None, members))
 
-    # Literal text alternates with what follows each backslash: a group's number, or a backslash.
-    pieces = re.split(rb"\\([\d\\])", rewrite)
-    if any(int(piece) > regex.groups for piece in pieces[1::2] if piece.isdigit()):
+    if any(int(x) > regex.groups for x in _ESCAPE.findall(rewrite) if x.isdigit()):
         return lambda strings: strings
+    # Literal text alternates with what follows each backslash: a group's number, or a backslash.
+    # At any other escape RE2 gives up, but keeps what it has written if it replaces every match.
+    pieces = _ESCAPE.split(rewrite)
+    for position in range(len(pieces) - 2, 0, -2):
+        if not pieces[position].isdigit() and pieces[position] != b"\\":
+            if not is_global:
+                return lambda strings: strings
+            del pieces[position:]
 
     def expand(match: Any) -> bytes:
         return b"".join(
@@ -86,7 +98,7 @@ def regex_replace(
 
 @host_kernel("StaticRegexFullMatch", gives=[Gives.NUMBERS])
 def static_regex_full_match(strings: np.ndarray, *, pattern: bytes) -> np.ndarray:
-    matches = map(_compile(pattern).fullmatch, elements(strings))
+    matches = map(compile_pattern(pattern).fullmatch, elements(strings))
     return np.array([match is not None for match in matches], bool).reshape(strings.shape)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error, UnsupportedError
-from ingot.tf.host.declaring import Gives, defer, host_kernel, host_overload
+from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, host_overload
 from ingot.tf.registry import Context, kernel
 
 RAGGED_NUMBERS = Gives.NUMBERS | Gives.RAGGED
@@ -38,6 +38,12 @@ def row_ids(splits: np.ndarray, count: int) -> np.ndarray:
     if splits.ndim != 1 or not splits.size or splits[0] != 0 or splits[-1] != count:
         raise Error(f"row splits must be a vector that runs from 0 to {count}")
     return np.arange(len(splits) - 1).repeat(splits[1:] - splits[:-1])
+
+
+def rows_of(values: np.ndarray, splits: np.ndarray) -> list[list[Any]]:
+    row_ids(splits, len(values))
+    listed = elements(values)
+    return [listed[start:end] for start, end in itertools.pairwise(splits.tolist())]
 
 
 def _columns(rows: np.ndarray) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ingot.errors import Error
 from ingot.tf.host.declaring import Gives, elements, host_kernel, string_array
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
 
 
 def map_strings(function: Callable[..., bytes], *arrays: np.ndarray) -> np.ndarray:
@@ -67,15 +68,22 @@ def string_length(strings: np.ndarray, *, unit: str = "BYTE") -> np.ndarray:
 def substring(
     strings: np.ndarray, starts: np.ndarray, lengths: np.ndarray, *, unit: str = "BYTE"
 ) -> np.ndarray:
-    """A negative start counts from the end, and a negative length takes the rest."""
+    """A negative start counts from the end.
+
+    A negative length takes the rest of the bytes. Of characters it takes none, and after a
+    negative start it is an error.
+    """
 
     def cut(text: bytes, start: int, length: int) -> bytes:
-        units: Any = text if unit == "BYTE" else text.decode(errors="surrogateescape")
-        if not -len(units) <= start <= len(units):
+        units = text if unit == "BYTE" else _CHARACTER.findall(text)
+        if not -len(units) <= start <= len(units) or (unit != "BYTE" and max(start, length) < 0):
             raise Error(f"position {start} is out of range for {text!r}")
-        part = units[start:][: length if length >= 0 else None]
-        return part if unit == "BYTE" else part.encode(errors="surrogateescape")
+        if isinstance(units, bytes):
+            return units[start:][: length if length >= 0 else None]
+        return b"".join(units[start:][: max(length, 0)])
 
+    if starts.shape != lengths.shape:
+        raise Error(f"pos is {list(starts.shape)}, but len is {list(lengths.shape)}")
     return map_strings(cut, strings, starts, lengths)
 
 

@@ -1,8 +1,7 @@
-"""Ops that split strings into words, characters or n-grams, and put characters together again."""
+"""Ops that split strings into words, and join words into n-grams."""
 
 from __future__ import annotations
 
-import codecs
 import itertools
 import re
 from collections.abc import Sequence
@@ -10,21 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ingot.errors import Error, UnsupportedError
+from ingot.errors import Error
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, string_array
 from ingot.tf.host.deferred import Deferred
 from ingot.tf.host.words import Words
-from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE, coordinates, row_ids, splits_of
+from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE, coordinates, rows_of
 from ingot.tf.registry import Context, kernel
-
-_INT64 = np.dtype(np.int64)
 
 # Below this, the fixed cost of NumPy's calls is more than that of an object for each word.
 _BYTES_WORTH_PACKING = 4096
-
-# A lone surrogate never comes from decoding, so it can mark where the input was malformed.
-_MALFORMED = "\ud800"
-codecs.register_error("ingot.mark", lambda error: (_MALFORMED, error.end))
 
 
 def _texts_of_vector(strings: np.ndarray) -> list[bytes]:
@@ -84,12 +77,6 @@ def string_split_at_bytes(
     return _as_sparse([list(filter(None, row)) for row in rows] if skip_empty else rows)
 
 
-def _rows(values: np.ndarray, splits: np.ndarray) -> list[list]:
-    row_ids(splits, len(values))
-    listed = elements(values)
-    return [listed[start:end] for start, end in itertools.pairwise(splits.tolist())]
-
-
 @host_kernel("StringNGrams", gives=[SPARSE[1], RAGGED_NUMBERS], outputs=("ngrams", "ngrams_splits"))
 def string_ngrams(
     words: np.ndarray,
@@ -108,7 +95,7 @@ def string_ngrams(
         return words, np.zeros_like(splits)
     ngrams: list[bytes] = []
     ends = [0]
-    for row in _rows(words, splits):
+    for row in rows_of(words, splits):
         for width in ngram_widths:
             padding = width - 1 if pad_width < 0 else min(pad_width, width - 1)
             padded = [left_pad] * padding + row + [right_pad] * padding if padding else row
@@ -120,48 +107,3 @@ def string_ngrams(
             ngrams.append(separator.join([left_pad] * pad_width + row + [right_pad] * pad_width))
         ends.append(len(ngrams))
     return string_array(ngrams), np.array(ends, splits.dtype)
-
-
-def _require_utf8(encoding: str) -> None:
-    if encoding.upper().replace("-", "") != "UTF8":
-        raise UnsupportedError(f"ingot reads and writes UTF-8, not {encoding}")
-
-
-@host_kernel("UnicodeDecode", gives=[RAGGED_NUMBERS] * 2, outputs=("row_splits", "char_values"))
-def unicode_decode(
-    strings: np.ndarray,
-    *,
-    input_encoding: str,
-    errors: str = "replace",
-    replacement_char: int = 0xFFFD,
-    replace_control_characters: bool = False,
-    Tsplits: np.dtype = _INT64,
-) -> Sequence[np.ndarray]:
-    _require_utf8(input_encoding)
-    replacement = "" if errors == "ignore" else chr(replacement_char)
-    texts = []
-    for data in elements(strings):
-        text = data.decode(errors="strict" if errors == "strict" else "ingot.mark")
-        if replace_control_characters:
-            text = re.sub("[\0-\x1f]", _MALFORMED, text)
-        texts.append(text.replace(_MALFORMED, replacement))
-    characters = np.frombuffer("".join(texts).encode("utf-32-le"), np.int32)
-    return splits_of(list(map(len, texts)), Tsplits), characters
-
-
-@host_kernel("UnicodeEncode", gives=[Gives.STRINGS])
-def unicode_encode(
-    characters: np.ndarray,
-    splits: np.ndarray,
-    *,
-    output_encoding: str,
-    errors: str = "replace",
-    replacement_char: int = 0xFFFD,
-) -> np.ndarray:
-    _require_utf8(output_encoding)
-    is_surrogate = (characters >= 0xD800) & (characters <= 0xDFFF)
-    is_invalid = (characters < 0) | (characters > 0x10FFFF) | is_surrogate
-    if errors == "strict" and is_invalid.any():
-        raise Error(f"{characters[is_invalid][0]} is not a Unicode character")
-    rows = _rows(np.where(is_invalid, replacement_char, characters), splits)
-    return string_array("".join(map(chr, row)).encode() for row in rows)
