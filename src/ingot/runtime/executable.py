@@ -89,7 +89,7 @@ class Executable(Native):
         image, variables = self.image, self.variables
         used, written = ([variables[at] for at in x] for x in (image.used, image.written))
         bindings = bindings_of(used, written, self.weights.sources)
-        addresses = [memory.address_of(variable.storage) for variable in variables]
+        addresses = [ctypes.addressof(variable.address) for variable in variables]
         return Plan(
             argument_count=len(image.arguments),
             arguments=self._ports(image.arguments),

@@ -45,6 +45,8 @@ class Variable:
     def _own(self, array: np.ndarray) -> None:
         self.storage = array
         """The memory itself, which may be touched only during a turn."""
+        self.address = ctypes.c_void_p(memory.address_of(array))
+        """Where calls find the memory, once their turn has come."""
         self.turns = Turns()
         self.identity = object()
         """Stands for the variable in a key, without keeping its memory."""
@@ -68,6 +70,15 @@ class Variable:
     def assign(self, value: Any) -> None:
         array = as_array(value, self.storage.dtype, self.storage.shape, "the variable's new value")
         in_turn([self], lambda: np.copyto(self.storage, array), written=[self])
+
+    def move_to(self, array: np.ndarray) -> None:
+        """Use a dense array of the same type as the memory from now on, with no copy."""
+        assert (array.dtype, array.shape) == (self.storage.dtype, self.storage.shape)
+
+        def move() -> None:
+            self.storage, self.address.value = array, memory.address_of(array)
+
+        in_turn([self], move, written=[self])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Variable.adopt, (self.read(),)

@@ -22,12 +22,8 @@ def emit_invoke(module: Module) -> Register:
     `arguments` has room for the variables' addresses after those of the inputs.
     """
     code = PythonCode(module, [None, None, None])
-    executable, arguments, _ = code.parameters
+    executable = code.parameters[0]
     plan = code.plan_of(executable)
-    later, variables = code.offset(arguments, plan["argument_count"], None), plan["variables"]
-    with each(code, plan["variable_count"]) as position:
-        code.set_item(later, position, code.item(variables, position))
-
     status = Record(code, Status, code.allocate(STATUS_BYTES, ALIGNMENT))
     requests = allocate_requests(code, plan["binding_count"])
     with forever(code):
@@ -56,6 +52,10 @@ def _emit_invoke_in_turn(module: Module) -> Register:
     with code.when(plan["is_retired"].ne(0), is_rare=True):
         code.run("PyErr_SetNone", code.process["retired"])
         code.return_(code.null)
+    later, variables = code.offset(arguments, plan["argument_count"], None), plan["variables"]
+    with each(code, plan["variable_count"]) as position:
+        code.set_item(later, position, code.load(code.item(variables, position), None))
+
     prepared = Record(code, Prepared, plan["prepared"])
     with code.when(prepared["version"].ne(version), is_rare=True):
         code.drop(code.checked(code.call_python(code.attribute(executable, "_refresh_weights"))))

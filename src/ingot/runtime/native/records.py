@@ -60,7 +60,7 @@ class Plan(Structure):
         ("result_count", c_int64),
         ("results", c_void_p),
         ("variable_count", c_int64),
-        ("variables", c_void_p),
+        ("variables", c_void_p),  # Each points to a cell that holds the variable's address.
         ("binding_count", c_int64),
         ("bindings", c_void_p),
         ("prepared", c_void_p),
