@@ -84,6 +84,63 @@ def test_values_for_declared_tensors_are_converted_and_cause_no_new_trace(compil
     assert_close(fast(factor=2.0, x=[4.0]), tf.constant([8.0]))
 
 
+def test_an_input_signature_gives_one_trace_and_converts_arguments():
+    traced = []
+
+    @ingot.jit(input_signature=[{"b": tf.TensorSpec([None, 3]), "a": tf.TensorSpec([None])}])
+    def total(batch, scale=1):
+        traced.append((batch["a"].shape.as_list(), batch["b"].shape.as_list()))
+        return scale * tf.reduce_sum(batch["b"]) + tf.reduce_sum(batch["a"])
+
+    assert total({"b": np.ones((2, 3)), "a": [1, 2]}) == 9
+    assert total({"b": np.ones((1, 3)), "a": [1, 2, 3]}) == 9
+    assert traced == [([None], [None, 3])]
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (np.ones((2, 4)), r"'batch\[0\]' must be float32\[\?, 3\], not float32\[2, 4\]"),
+        (tf.ones((2, 3), tf.int32), r"'batch\[0\]' must be float32\[\?, 3\], not int32\[2, 3\]"),
+        ("text", r"'batch\[0\]' cannot be made float32"),
+    ],
+)
+def test_an_argument_that_does_not_fit_the_signature_is_named(value, message):
+    fast = ingot.jit(lambda batch: batch[0], input_signature=[[tf.TensorSpec([None, 3])]])
+    with pytest.raises(ingot.Error, match=message):
+        fast([value])
+
+
+def test_an_input_signature_must_list_specs():
+    for signature in tf.TensorSpec([3]), [(None, 3)]:
+        with pytest.raises(ingot.Error, match=r"input_signature must be a list of tf\.TensorSpec"):
+            ingot.jit(tf.square, input_signature=signature)
+
+
+def test_reduce_retracing_opens_the_sizes_that_have_changed():
+    traced = []
+    fast = ingot.jit(lambda x: traced.append(x.shape.as_list()) or x + 1, reduce_retracing=True)
+    for rows in 4, 3, 2, 4:
+        assert_close(fast(X[:rows]), tf.constant(X[:rows] + 1))
+    assert traced == [[4, 3], [None, 3]]
+
+
+def test_an_object_that_converts_to_an_array_is_read_on_each_call():
+    class Frame:
+        def __array__(self, dtype=None, copy=None):
+            return self.values
+
+    frame, double = Frame(), ingot.jit(lambda x: x * 2)
+    for frame.values in X, X + 1:
+        assert_close(double(frame), tf.constant(frame.values * 2))
+
+
+def test_an_unsupported_op_gets_advice_that_suits_a_function():
+    with pytest.raises(ingot.UnsupportedError, match=r"(?s)EagerPyFunc.*outside") as raised:
+        ingot.jit(lambda x: tf.py_function(tf.square, [x], tf.float32) + 1)(X)
+    assert "feed" not in str(raised.value)
+
+
 def test_ragged_and_sparse_tensors_pass_through():
     def function(ragged, sparse):
         return ragged * 2, tf.sparse.to_dense(sparse)
@@ -115,16 +172,62 @@ def test_any_write_by_tensorflow_is_seen_with_no_recompile(write, compilations):
     assert len(compilations) == 1
 
 
-def test_an_unchanged_variable_is_not_copied_again_even_after_a_gather(monkeypatch):
-    from ingot.api.jit.mirrors import Mirror
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_both_sides_may_write_a_variable_in_turn(write):
+    variable, twin = tf.Variable(X), tf.Variable(X)
+    bump, product = ingot.jit(lambda: variable.assign_add(X)), ingot.jit(lambda: X.T @ variable)
+    for _ in range(2):
+        for change in (
+            (lambda: (bump(), twin.assign_add(X))),
+            lambda: (write(variable), write(twin)),
+        ):
+            change()
+            assert_close(product(), X.T @ twin)
+            assert_close(variable.read_value(), twin.read_value())
 
-    variable, pulls = tf.Variable(X), []
+
+def address_in_tensorflow(variable):
+    return np.asarray(variable.read_value()).ctypes.data
+
+
+def test_a_variable_is_written_where_it_lies_even_after_a_gather():
+    variable = tf.Variable(X)
     tf.gather(variable, [0])
     fast = ingot.jit(lambda: variable.assign_add(X))
-    monkeypatch.setattr(Mirror, "pull", lambda mirror: pulls.append(mirror))
-    fast(), fast()
-    assert not pulls
-    np.testing.assert_allclose(variable, 3 * X, rtol=1e-6)
+    addresses = {(fast(), address_in_tensorflow(variable))[1] for _ in range(4)}
+    assert len(addresses) == 1
+    np.testing.assert_allclose(variable, 5 * X, rtol=1e-6)
+
+
+def test_a_write_reaches_neither_the_tensor_that_was_assigned_nor_a_variable_assigned_from_it():
+    start = tf.constant(X)
+    variable, snapshot = tf.Variable(start), tf.Variable(start)
+    bump = ingot.jit(lambda: variable.assign_add(X))
+    bump(), snapshot.assign(variable), bump(), bump()
+    np.testing.assert_allclose([start, snapshot, variable], [X, 2 * X, 4 * X], rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(), (2,), (0,)])
+def test_a_bfloat16_variable_of_any_shape_is_written(shape):
+    variable = tf.Variable(tf.ones(shape, tf.bfloat16))
+    double = ingot.jit(lambda: variable.assign(variable * 2))
+    double(), double()
+    np.testing.assert_array_equal(tf.cast(variable, tf.float32), np.full(shape, 4))
+
+
+def test_a_write_inside_a_loop_or_a_branch_reaches_tensorflow_and_no_earlier_tensor():
+    in_loop, in_branch = tf.Variable(0), tf.Variable(0)
+
+    @ingot.jit
+    def count(n):
+        for _ in tf.range(n):
+            in_loop.assign_add(1)
+        if n > 0:
+            in_branch.assign_add(1)
+
+    before = in_loop.read_value(), in_branch.read_value()
+    count(tf.constant(3))
+    assert [int(x) for x in (*before, in_loop, in_branch)] == [0, 0, 3, 1]
 
 
 def test_variables_as_arguments_are_told_apart():
@@ -188,7 +291,7 @@ def test_static_tables_are_compiled_in_and_mutable_ones_refused():
     assert fast(np.array(["é", "?"]), np.array([30, 10])).numpy().tolist() == [21, 2]
 
     table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
-    with pytest.raises(ingot.UnsupportedError, match="static lookup table"):
+    with pytest.raises(ingot.UnsupportedError, match=r"^LookupTableFindV2 at .* mutable table"):
         ingot.jit(table.lookup)(np.array([1]))
 
 

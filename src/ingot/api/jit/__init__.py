@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ingot.errors import Error
@@ -16,6 +16,8 @@ def jit(
     target: Callable[..., Any] | None = None,
     /,
     *,
+    input_signature: Sequence[Any] | None = None,
+    reduce_retracing: bool = False,
     threads: int | None = None,
     cpu: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
@@ -23,14 +25,23 @@ def jit(
     """Compile a Keras model, a `tf.function`, a concrete function or a function of TensorFlow ops.
 
     The result takes and returns what `target` does, and uses the same variables. With no target,
-    this gives a decorator.
+    this gives a decorator. `input_signature` and `reduce_retracing` are as in `tf.function`.
     """
     if target is None:
-        return functools.partial(jit, threads=threads, cpu=cpu, cache_dir=cache_dir)
+        return functools.partial(
+            jit,
+            input_signature=input_signature,
+            reduce_retracing=reduce_retracing,
+            threads=threads,
+            cpu=cpu,
+            cache_dir=cache_dir,
+        )
     if not callable(target):
         raise Error(f"ingot.jit takes a function or a model, not {target!r}; see also ingot.load")
     if importlib.util.find_spec("tensorflow") is None:
         raise Error("ingot.jit needs TensorFlow, which is not installed; ingot.load does not")
-    from ingot.api.jit.function import Jitted
+    from ingot.api.jit.function import Jitted, Tracing
 
-    return Jitted(target, Options(threads, cpu, cache_dir))
+    return Jitted(
+        target, Options(threads, cpu, cache_dir), Tracing(input_signature, reduce_retracing)
+    )

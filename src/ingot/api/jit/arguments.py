@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,12 +36,14 @@ def split(value: Any, arrays: list[np.ndarray]) -> object:
         return spec, split(tf.nest.flatten(value, expand_composites=True), arrays)
     if tf.nest.is_nested(value):
         return kind, split(tf.nest.flatten(value), arrays)
+    if _is_array_like(value):
+        return split(np.asarray(value), arrays)
     return (kind, value) if isinstance(value, _BY_VALUE) else _Same(value)
 
 
 def rebuild(value: Any, tensors: Iterator[Any]) -> Any:
     """A copy of a value with other tensors, which come in the order that `split` gave."""
-    if isinstance(value, _TENSORS):
+    if isinstance(value, _TENSORS) or _is_array_like(value):
         return next(tensors)
     if isinstance(value, Mapping):
         return {key: rebuild(item, tensors) for key, item in value.items()}
@@ -54,6 +55,13 @@ def rebuild(value: Any, tensors: Iterator[Any]) -> Any:
         parts = rebuild(tf.nest.flatten(value, expand_composites=expand), tensors)
         return tf.nest.pack_sequence_as(value, parts, expand_composites=expand)
     return value
+
+
+def _is_array_like(value: Any) -> bool:
+    """Such as a data frame. A variable has `__array__` too, but is traced as itself."""
+    kind = type(value)
+    is_traced = hasattr(kind, "__tf_tracing_type__") or tf.is_tensor(value)
+    return hasattr(kind, "__array__") and not (is_traced or tf.nest.is_nested(value))
 
 
 def _is_composite(value: Any) -> bool:
@@ -72,43 +80,3 @@ class _Same:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Same) and other.value is self.value
-
-
-class Declared:
-    """The tensors that a function says it takes. Python values given for them are converted."""
-
-    def __init__(self, target: Callable[..., Any]) -> None:
-        self.positional: Sequence[Any] = ()
-        self.named: Mapping[str, Any] = {}
-        if isinstance(target, tf.types.experimental.ConcreteFunction):
-            self.positional, named = target.structured_input_signature or ((), {})
-            self.named = dict(zip(target.function_type.parameters, self.positional)) | named
-        elif signature := getattr(target, "input_signature", None):
-            self.positional = signature
-            self.named = dict(zip(inspect.signature(target).parameters, signature))
-
-    def __bool__(self) -> bool:
-        return bool(self.positional or self.named)
-
-    def convert(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, Any]:
-        converted = (*map(_as_declared, positional, self.positional),)
-        return (
-            (*converted, *positional[len(converted) :]),
-            {name: _as_declared(value, self.named.get(name)) for name, value in named.items()},
-        )
-
-    def shapes(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        """The declared shapes of a call's tensors."""
-        specs = [*self.positional[: len(positional)], *map(self.named.get, named)]
-        flat = tf.nest.flatten(specs, expand_composites=True)
-        return [spec.shape for spec in flat if isinstance(spec, tf.TensorSpec)]
-
-
-def _as_declared(value: Any, spec: Any) -> Any:
-    if isinstance(spec, tf.TensorSpec) and spec.dtype != tf.resource and not tf.is_tensor(value):
-        return tf.convert_to_tensor(value, spec.dtype)
-    if isinstance(spec, dict) and isinstance(value, dict):
-        return {key: _as_declared(item, spec.get(key)) for key, item in value.items()}
-    if isinstance(spec, tuple | list) and type(value) in (tuple, list) and len(value) == len(spec):
-        return type(value)(map(_as_declared, value, spec))
-    return value

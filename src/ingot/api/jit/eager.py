@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute, record
+from tensorflow.python.framework import auto_control_deps_utils
 from tensorflow.python.framework.ops import EagerTensor
-
-__all__ = ["EagerTensor", "is_taping", "reader_of", "to_array", "to_tensor"]
 
 is_taping: Callable[[], bool] = record.could_possibly_record
 
@@ -25,6 +24,18 @@ def to_array(tensor: Any) -> np.ndarray:
     """A view of the tensor's memory, where `tensor.numpy()` would copy it."""
     value = tensor._numpy()
     return np.asarray(value, object if type(value) is bytes else None)
+
+
+def view_of(tensor: Any) -> np.ndarray:
+    """As `to_array`, for numbers. It does not copy a scalar either, unless that is a bfloat16."""
+    try:
+        return np.asarray(tensor)
+    except ValueError:
+        return to_array(tensor)
+
+
+def address_of(tensor: Any) -> int:
+    return view_of(tensor).ctypes.data
 
 
 def to_tensor(array: np.ndarray) -> Any:
@@ -44,3 +55,27 @@ def reader_of(variables: Sequence[Any]) -> Callable[[], list[Any]]:
     return lambda: execute.quick_execute(
         b"_ReadVariablesOp", count, handles, attributes, context.context()
     )
+
+
+def writer_of(variables: Sequence[Any]) -> Callable[[list[Any]], object]:
+    """The same for assigning tensors to them."""
+    handles = [variable.handle for variable in variables]
+
+    def assign(*values: Any) -> None:
+        for handle, value in zip(handles, values):
+            tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+
+    @functools.cache
+    def traced() -> Any:
+        specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in variables]
+        return tf.function(assign, autograph=False).get_concrete_function(*specs)
+
+    return lambda values: execute.quick_execute(
+        traced().name, 0, values + handles, None, context.context()
+    )
+
+
+def only_read_inputs(graph: Any) -> set[str]:
+    """The names of the resources that a function's graph takes, and certainly does not write."""
+    positions = auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph)
+    return {graph.inputs[position].op.name for position in positions}

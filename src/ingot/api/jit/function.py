@@ -9,16 +9,17 @@ import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from ingot.api.jit import arguments, eager
+from ingot.api.jit.signatures import Signature
 from ingot.api.jit.traces import Trace
 from ingot.errors import Error
 from ingot.lazy import cached_property
-from ingot.runtime.function import MOST_SPECIALISATIONS, RecompileWarning
+from ingot.runtime.function import MOST_SPECIALISATIONS, Input, RecompileWarning
 from ingot.runtime.options import Options
 
 _TRACES_BEFORE_WARNING = 10
@@ -27,12 +28,25 @@ _TRACED = (tf.types.experimental.ConcreteFunction, tf.types.experimental.Polymor
 _is_tracing = ContextVar("is_tracing", default=False)
 
 
+class Tracing(NamedTuple):
+    """The keywords that `ingot.jit` shares with `tf.function`."""
+
+    input_signature: Sequence[Any] | None = None
+    reduce_retracing: bool = False
+
+
 class Jitted:
-    def __init__(self, target: Callable[..., Any], options: Options, owner: Any = None) -> None:
-        _require_tensorflow_backend(target)
+    def __init__(
+        self,
+        target: Callable[..., Any],
+        options: Options,
+        tracing: Tracing = Tracing(),  # noqa: B008
+        owner: Any = None,
+    ) -> None:
+        require_tensorflow_backend(target)
         functools.update_wrapper(self, target, updated=())
-        self._target, self._options, self._owner = target, options, owner
-        self._declared = arguments.Declared(target) or None
+        self._target, self._options, self._tracing, self._owner = target, options, tracing, owner
+        self._signature = Signature(target, tracing.input_signature)
         self._by_shapes: dict[Hashable, Trace] = {}
         self._by_specs: weakref.WeakValueDictionary[Hashable, Trace] = weakref.WeakValueDictionary()
         self._trace_count = 0
@@ -41,11 +55,11 @@ class Jitted:
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         if not tf.executing_eagerly() or eager.is_taping():
             return self._leave_to_tensorflow(positional, named)
-        call = self._declared.convert(positional, named) if self._declared else (positional, named)
+        call = self._signature.convert(positional, named)
         arrays: list[np.ndarray] = []
         pattern = arguments.split(call, arrays)
         key = pattern, *[(array.dtype, array.shape) for array in arrays]
-        trace = self._by_shapes.get(key) or self._find_trace(key, pattern, call, arrays)
+        trace = self._by_shapes.get(key) or self._find_trace(key, pattern, call)
         return trace(arrays)
 
     def _leave_to_tensorflow(self, positional: Sequence[Any], named: dict[str, Any]) -> Any:
@@ -62,27 +76,17 @@ class Jitted:
     def _traceable(self) -> Any:
         return self._target if isinstance(self._target, _TRACED) else tf.function(self._target)
 
-    def _find_trace(
-        self, key: Hashable, pattern: Hashable, call: Any, arrays: Sequence[np.ndarray]
-    ) -> Trace:
-        specs = self._specs(call, arrays)
+    def _find_trace(self, key: Hashable, pattern: Hashable, call: Any) -> Trace:
+        names, specs = self._signature.specs(*call)
         with self._lock:
-            trace = self._by_specs.get((pattern, specs)) or self._trace(call, specs)
+            if self._tracing.reduce_retracing:
+                specs = _relaxed(specs, [seen for x, seen in self._by_specs if x == pattern])
+            trace = self._by_specs.get((pattern, specs)) or self._trace(call, names, specs)
             self._by_specs[pattern, specs] = trace
             self._by_shapes = dict([*self._by_shapes.items(), (key, trace)][-MOST_SPECIALISATIONS:])
         return trace
 
-    def _specs(self, call: Any, arrays: Sequence[np.ndarray]) -> tuple[Any, ...]:
-        """A size that the target leaves open stays open, so one trace serves all its values."""
-        specs = [tf.TensorSpec(array.shape, _tensor_type(array)) for array in arrays]
-        declared = self._declared.shapes(*call) if self._declared else _keras_shapes(self._target)
-        if len(declared) == len(specs) and all(
-            shape.is_compatible_with(spec.shape) for shape, spec in zip(declared, specs)
-        ):
-            return tuple(tf.TensorSpec(shape, spec.dtype) for shape, spec in zip(declared, specs))
-        return tuple(specs)
-
-    def _trace(self, call: Any, specs: Sequence[Any]) -> Trace:
+    def _trace(self, call: Any, names: Sequence[str], specs: Sequence[Any]) -> Trace:
         def of_tensors(*tensors: Any) -> Any:
             positional, named = arguments.rebuild(call, iter(tensors))
             return self._traceable(*positional, **named)
@@ -100,7 +104,9 @@ class Jitted:
                 RecompileWarning,
                 stacklevel=4,
             )
-        return Trace(concrete, self._options)
+        shapes = [None if spec.shape.rank is None else tuple(spec.shape) for spec in specs]
+        inputs = [Input(name, None, shape) for name, shape in zip(names, shapes)]
+        return Trace(concrete, inputs, self._options)
 
     def __get__(self, instance: Any, kind: type | None = None) -> Jitted:
         """As a method, each instance has its own traces, which go when it does."""
@@ -110,29 +116,27 @@ class Jitted:
         bound: Jitted | None = attributes.get(name)
         if not bound or bound._owner is not instance:  # A copy must not use the original's.
             method = self._target.__get__(instance, kind)
-            bound = attributes[name] = Jitted(method, self._options, instance)
+            bound = attributes[name] = Jitted(method, self._options, self._tracing, instance)
         return bound
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._owner is not None:
             return tuple, ()  # The instance's copy makes its own.
-        return Jitted, (self._target, self._options)
+        return Jitted, (self._target, self._options, self._tracing)
 
     def __repr__(self) -> str:
         return f"ingot.jit({self._target!r})"
 
 
-def _tensor_type(array: np.ndarray) -> Any:
-    return tf.string if array.dtype.kind in "OSUT" else tf.as_dtype(array.dtype)
+def _relaxed(specs: tuple[Any, ...], earlier: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Leave open the sizes that differ in earlier calls with the same types and ranks."""
+    for others in earlier:
+        if all((x.dtype, x.shape.rank) == (y.dtype, y.shape.rank) for x, y in zip(specs, others)):
+            specs = tuple(x.most_specific_common_supertype([y]) for x, y in zip(specs, others))
+    return specs
 
 
-def _keras_shapes(target: Any) -> list[Any]:
-    """Those of a model that was built from `Input`s."""
-    inputs = target.inputs if hasattr(target, "layers") and hasattr(target, "inputs") else None
-    return [tf.TensorShape(tensor.shape) for tensor in inputs or ()]
-
-
-def _require_tensorflow_backend(target: Any) -> None:
+def require_tensorflow_backend(target: Any) -> None:
     keras = sys.modules.get("keras")
     is_layer = keras and isinstance(target, keras.layers.Layer)
     if keras and is_layer and (backend := keras.backend.backend()) != "tensorflow":

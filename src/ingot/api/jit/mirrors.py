@@ -1,14 +1,19 @@
-"""Keeps ingot's copies of TensorFlow's variables in step with them, in both directions.
+"""Lets TensorFlow and compiled code work on the same memory for each variable.
 
-TensorFlow writes a variable in place only if no tensor shares its memory. A mirror holds such a
-tensor, so any write moves the variable, and comparing two addresses tells whether it has changed.
+To read a variable, a mirror borrows its tensor. To write one, it lends TensorFlow memory of its
+own. TensorFlow writes in place only to memory that it owns and that no other tensor shares, so in
+both cases its writes move the variable, and comparing two addresses tells whether it has changed.
+
+A tensor that was read from a variable shares its memory too, and must never change. So before each
+write the memory is lent anew, which ends the earlier loan unless such a tensor still exists. Only
+then is the value copied.
 """
 
 from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,12 +21,12 @@ import tensorflow as tf
 
 from ingot.api.jit import eager
 from ingot.errors import UnsupportedError
-from ingot.runtime.native.support import support
-from ingot.runtime.variable import Variable, bindings_of
+from ingot.runtime import memory
+from ingot.runtime.variable import Variable
 
 _lock = threading.RLock()
 _mirrors: weakref.WeakValueDictionary[int, Mirror] = weakref.WeakValueDictionary()
-"""By the identity of the original's handle, so that all functions share one copy."""
+"""By the identity of the original's handle, so that all functions share one."""
 
 
 class Mirror:
@@ -31,9 +36,10 @@ class Mirror:
                 f"the variable {original.name!r} must hold numbers, and have a fixed shape"
             )
         self.original = original
-        tensor = self._shared_tensor()
-        self.copy = Variable(np.asarray(tensor))
-        self._settle_on(tensor, self.copy.version)
+        self.variable = Variable(self._read())
+        self._loans: list[weakref.ref[np.ndarray]] = []
+        """The views of the memory that were given to tensors. Borrowed memory is read-only."""
+        self.borrow()
 
     @staticmethod
     def of(original: Any) -> Mirror:
@@ -41,52 +47,59 @@ class Mirror:
             mirror = _mirrors.get(id(original.handle)) or Mirror(original)
             return _mirrors.setdefault(id(original.handle), mirror)
 
-    def pull(self) -> None:
-        tensor = self._shared_tensor()
-        self.copy.assign(np.asarray(tensor))
-        self._settle_on(tensor, self.copy.version)
+    def borrow(self) -> None:
+        self._loans = []
+        self.variable.move_to(self._read())
 
-    def push(self) -> None:
-        """Call this during a turn at the copy."""
-        if (version := self.copy.version) != self._version:
-            tensor = eager.to_tensor(self.copy.storage.copy())
-            tf.raw_ops.AssignVariableOp(resource=self.original.handle, value=tensor)
-            self._settle_on(tensor, version)
+    def new_loan(self) -> Any:
+        """A tensor over the memory, to assign to the original."""
+        view = self.variable.storage.view()
+        self._loans.append(weakref.ref(view))
+        return eager.to_tensor(view)
 
-    def _shared_tensor(self) -> Any:
+    def is_writable(self) -> bool:
+        """Whether the memory is the mirror's own, and only its last loan remains."""
+        self._loans = [loan for loan in self._loans if loan() is not None]
+        return len(self._loans) == 1 and self.variable.storage.flags.writeable
+
+    def make_writable(self) -> bool:
+        """Move to a copy. Returns whether the original shares it, which on a GPU it cannot."""
+        self.variable.move_to(memory.aligned_copy(self.variable.storage))
+        self._loans = []
+        self.publish()
+        return memory.address_of(self._read()) == self.variable.address.value
+
+    def publish(self) -> None:
+        tf.raw_ops.AssignVariableOp(resource=self.original.handle, value=self.new_loan())
+
+    def _read(self) -> np.ndarray:
         # After a gather or a scatter, TensorFlow copies on each read and always writes in place.
-        tf.raw_ops.DisableCopyOnRead(resource=self.original.handle)
-        return tf.raw_ops.ReadVariableOp(resource=self.original.handle, dtype=self.original.dtype)
-
-    def _settle_on(self, tensor: Any, version: int) -> None:
-        self._held, self.address, self._version = tensor, _address_of(tensor), version
+        handle = self.original.handle
+        tf.raw_ops.DisableCopyOnRead(resource=handle)
+        view = eager.view_of(tf.raw_ops.ReadVariableOp(resource=handle, dtype=self.original.dtype))
+        view.flags.writeable = False
+        return view
 
 
 class Mirrors:
-    """Those that one function uses."""
+    """Those that one function uses, and those among them that it may write."""
 
-    def __init__(self, mirrors: Sequence[Mirror]) -> None:
-        self._mirrors = [mirror for mirror in mirrors if mirror.copy.storage.size]
-        self._read = eager.reader_of([mirror.original for mirror in self._mirrors])
-        self._bindings = bindings_of([mirror.copy for mirror in self._mirrors], written=())
+    def __init__(self, used: Iterable[Mirror], written: Iterable[Mirror]) -> None:
+        self._used, self._written = (
+            [mirror for mirror in dict.fromkeys(mirrors) if mirror.variable.storage.size]
+            for mirrors in (used, written)
+        )
+        self._read = eager.reader_of([mirror.original for mirror in self._used])
+        self._assign = eager.writer_of([mirror.original for mirror in self._written])
 
-    def pull(self) -> None:
-        """Take up whatever TensorFlow has written."""
-        if self._mirrors:
-            with _lock:
-                for mirror, address in zip(self._mirrors, map(_address_of, self._read())):
-                    if address != mirror.address:
-                        mirror.pull()
-
-    def push(self) -> None:
-        """Give TensorFlow whatever compiled code has written."""
+    def prepare(self) -> list[Mirror]:
+        """Make ready for a call. Returns the mirrors that must be published after it."""
+        if not self._used:
+            return []
         with _lock:
-            support().in_turn(self._bindings, len(self._bindings), self._push_each)
-
-    def _push_each(self) -> None:
-        for mirror in self._mirrors:
-            mirror.push()
-
-
-def _address_of(tensor: Any) -> int:
-    return np.asarray(tensor).ctypes.data
+            for mirror, address in zip(self._used, [*map(eager.address_of, self._read())]):
+                if address != mirror.variable.address.value:
+                    mirror.borrow()
+            if self._written:
+                self._assign([mirror.new_loan() for mirror in self._written])
+            return [x for x in self._written if not (x.is_writable() or x.make_writable())]

@@ -16,10 +16,13 @@ from ingot.errors import UnsupportedError
 from ingot.runtime.function import Input
 from ingot.runtime.options import Options
 from ingot.tf.formats import schema
+from ingot.tf.formats.restore import CALL_OPS
+
+_DO_IT_OUTSIDE = "do that part outside the compiled function, and pass in what it gives"
 
 
 class Trace:
-    def __init__(self, concrete: Any, options: Options) -> None:
+    def __init__(self, concrete: Any, inputs: Sequence[Input], options: Options) -> None:
         graph, count = concrete.graph, len(concrete.inputs) - len(concrete.captured_inputs)
         proto = schema.GraphDef.FromString(graph.as_graph_def().SerializeToString())
         nodes = {node.name: node for node in proto.node}
@@ -38,15 +41,20 @@ class Trace:
         session = Session(proto, options, constants)
         self._store = session.store
         self._store.tables = tables
-        self._store.variables |= {name: mirror.copy for name, mirror in mirrors.items()}
-        self._mirrors = Mirrors(list(mirrors.values()))
+        self._store.variables |= {name: mirror.variable for name, mirror in mirrors.items()}
+        only_read = eager.only_read_inputs(graph)
+        written = [mirror for name, mirror in mirrors.items() if name not in only_read]
+        self._mirrors = Mirrors(mirrors.values(), written)
 
         feeds = [tensor.name for tensor in concrete.inputs[:count]]
         fetches = [tensor.name for tensor in concrete.outputs]
         entry = Entry(session, feeds, fetches, [op.name for op in graph.control_outputs])
-        inputs = [Input(name, None, None) for name in feeds]
-        self._function = GraphFunction(entry, inputs, None, Variables(self._store))
         self._seeding = eager.seeding()
+        try:
+            _ = entry.body
+        except UnsupportedError as error:
+            raise with_hint(error, f"{_DO_IT_OUTSIDE}, or add ops with ingot.kernel") from None
+        self._function = GraphFunction(entry, inputs, None, Variables(self._store))
         self._structure = concrete.structured_outputs
         self._leaves = tf.nest.flatten(self._structure, expand_composites=True)
 
@@ -54,16 +62,22 @@ class Trace:
         if self._store.node_states and self._seeding is not eager.seeding():
             self._seeding = eager.seeding()
             self._store.restart_nodes(list(self._store.node_states))
-        self._mirrors.pull()
+        unshared = self._mirrors.prepare()
         try:
             results = map(eager.to_tensor, self._function(*arrays))
         finally:  # Ctrl-C may come after the variables have been written.
-            if self._store.has_writers:
-                self._mirrors.push()
+            for mirror in unshared:
+                mirror.publish()
         leaves = [None if leaf is None else next(results) for leaf in self._leaves]
         if leaves and self._structure is self._leaves[0]:
             return leaves[0]
         return tf.nest.pack_sequence_as(self._structure, leaves, expand_composites=True)
+
+
+def with_hint(error: UnsupportedError, hint: str) -> UnsupportedError:
+    """The error with other advice, for a caller who cannot follow its own."""
+    problem = str(error).partition("\nhint: ")[0]
+    return UnsupportedError(f"{problem}\nhint: {hint}")
 
 
 def _make_table(node: Any, handle: Any, proto: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -83,9 +97,21 @@ def _make_table(node: Any, handle: Any, proto: Any) -> tuple[np.ndarray, np.ndar
             )
             return exported.keys.numpy(), exported.values.numpy()
     raise UnsupportedError(
-        f"the function captures {node.name!r}, which is neither a tensor, a variable nor a static"
-        " lookup table; use it outside the function, and pass in what it gives"
+        f"{_describe_user(node.name, proto.node, proto.library)} uses an object that is neither a"
+        " tensor, a variable nor a static lookup table, such as a mutable table or an iterator"
+        f"\nhint: {_DO_IT_OUTSIDE}"
     )
+
+
+def _describe_user(tensor: str, nodes: Sequence[Any], library: Any) -> str:
+    """The first op that takes a tensor, looking into calls."""
+    for node in (node for node in nodes if tensor in node.input):
+        if node.op not in CALL_OPS:
+            return f"{node.op} at {node.name}"
+        callee = next(x for x in library.function if x.signature.name == node.attr["f"].func.name)
+        parameter = callee.signature.input_arg[list(node.input).index(tensor)]
+        return _describe_user(parameter.name, callee.node_def, library)
+    return "the function"
 
 
 def _is_static_table(handle: Any, key_type: Any, value_type: Any) -> bool:
