@@ -7,7 +7,7 @@ from ingot.errors import Error, UnsupportedError
 from ingot.runtime import locks as _locks
 
 if TYPE_CHECKING:
-    from ingot import hlo, lib
+    from ingot import hlo, keras, lib
     from ingot.aot.building import build
     from ingot.api.computations import compile, load_hlo
     from ingot.api.extending import kernel
@@ -32,9 +32,9 @@ _MODULES = {
     "load_hlo": "ingot.api.computations",
     "register_custom_call": "ingot.runtime.custom_calls",
 }
-_PACKAGES = ("hlo", "lib")
+_PACKAGES = ("hlo", "keras", "lib")
 
-__all__ = ["Error", "UnsupportedError", *_MODULES, *_PACKAGES]
+__all__ = ["Error", "UnsupportedError", *_MODULES, "hlo", "lib"]  # A star must not hide Keras.
 
 
 def __getattr__(name: str) -> Any:
@@ -48,4 +48,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "keras"]

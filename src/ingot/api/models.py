@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ingot.api import restart
+from ingot.api import keras_files, restart
 from ingot.api.functions import Entry, GraphFunction, MissingName, Order, Session, Variables
 from ingot.runtime import locks
 from ingot.runtime.function import Input
@@ -77,16 +77,17 @@ def load(
     cpu: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """Read a SavedModel. Each signature is compiled when it is first called with new shapes."""
+    """Read a SavedModel or a Keras file. Each signature is compiled when it is first called."""
     options = Options(threads, cpu, cache_dir)
     wanted = None if tags is None else [tags] if isinstance(tags, str) else list(tags)
 
     def read() -> Model:
         from ingot.tf.formats.saved_model import read_saved_model
 
-        return Model(read_saved_model(path, wanted), options)
+        with keras_files.as_saved_model(path) as folder:
+            return Model(read_saved_model(folder, wanted), options)
 
+    is_keras = keras_files.is_keras_file(path)
+    describe = keras_files.describe if is_keras else restart.describe_saved_model
     with locks.compiling:
-        return restart.loaded(
-            read, lambda: f"{restart.describe_saved_model(path)} {wanted}", options
-        )
+        return restart.loaded(read, lambda: f"{describe(path)} {wanted}", options)

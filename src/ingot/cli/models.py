@@ -7,6 +7,7 @@ import functools
 import runpy
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,7 +59,27 @@ class Choice:
 
     @property
     def is_saved_model(self) -> bool:
-        return not self.path.is_file() or self.path.stem == "saved_model"
+        """A Keras file counts as the one that it exports."""
+        return not self.path.is_file() or self.path.stem == "saved_model" or self._is_keras_file
+
+    @property
+    def _is_keras_file(self) -> bool:
+        from ingot.api.keras_files import is_keras_file
+
+        return is_keras_file(self.path)
+
+    def exported(self) -> Choice:
+        """The same choice, with a folder in place of a Keras file until the command ends."""
+        from ingot.api.keras_files import as_saved_model
+        from ingot.runtime.options import Options
+
+        with self._quietly():
+            export = as_saved_model(self.path, Options().cache)
+            folder = click.get_current_context().with_resource(export)
+        return dataclasses.replace(self, path=Path(folder))
+
+    def _quietly(self) -> AbstractContextManager[None]:
+        return output.without_native_logs() if self._is_keras_file else nullcontext()
 
     @property
     def is_cut(self) -> bool:
@@ -68,7 +89,8 @@ class Choice:
         """The chosen function. It gives its results by name."""
         if not self.is_saved_model:
             return self._graph_function()
-        model = ingot.load(self.path, self.tags or None, threads=self.threads, cpu=self.cpu)
+        with self._quietly():
+            model = ingot.load(self.path, self.tags or None, threads=self.threads, cpu=self.cpu)
         return self.function_of(model, self.signature_among(list(model.signatures)))
 
     def function_of(self, model: Model, signature: str) -> GraphFunction:

@@ -107,6 +107,20 @@ def progress(step: str) -> Iterator[Callable[[str], None]]:
         yield lambda step: display.update(task, description=printable(step))
 
 
+@contextmanager
+def without_native_logs() -> Iterator[None]:
+    """Quieten TensorFlow. The logs of its import ignore its setting, so they are thrown away."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    original = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

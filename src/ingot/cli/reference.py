@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ingot.api.functions import GraphFunction
+from ingot.cli import output
 from ingot.cli.models import Choice
 from ingot.errors import Error
 from ingot.tf.formats import files, schema
@@ -29,8 +29,7 @@ def _tensorflow() -> Iterator[Any]:
     """TensorFlow, with its logs quietened and its complaints made into ours."""
     if not is_installed():
         raise Error("this needs TensorFlow, which is not installed; try pip install tensorflow")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with _without_native_logs():  # Those of its import ignore the setting.
+    with output.without_native_logs():
         import tensorflow as tf
 
     tf.get_logger().setLevel("ERROR")
@@ -39,18 +38,6 @@ def _tensorflow() -> Iterator[Any]:
     except (tf.errors.OpError, ValueError, TypeError, KeyError, RuntimeError) as error:
         reason = getattr(error, "message", str(error)).split("Detected at node")[0] or str(error)
         raise Error(f"TensorFlow fails: {reason.strip().expandtabs(2)[-2000:]}") from None
-
-
-@contextmanager
-def _without_native_logs() -> Iterator[None]:
-    original = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(original, 2)
-        os.close(original)
 
 
 class Reference:

@@ -57,8 +57,8 @@ def test_a_binary_meta_graph_is_told_from_a_graph(version_one):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("m.keras", b"PK\x03\x04", "Keras model.*model.export"),
-        ("m.h5", b"\x89HDF\r\n\x1a\n", "Keras HDF5.*model.export"),
+        ("m.keras", b"PK\x03\x04", "Keras model.*ingot.load"),
+        ("m.h5", b"\x89HDF\r\n\x1a\n", "Keras HDF5.*ingot.load"),
         ("m.tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         ("m.onnx", b"\x08\x07", "ONNX"),
         ("m.pb", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),

@@ -70,8 +70,9 @@ def writer_of(variables: Sequence[Any]) -> Callable[[list[Any]], object]:
         specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in variables]
         return tf.function(assign, autograph=False).get_concrete_function(*specs)
 
+    on_this_thread = "executor_type", "SINGLE_THREADED_EXECUTOR"
     return lambda values: execute.quick_execute(
-        traced().name, 0, values + handles, None, context.context()
+        traced().name, 0, values + handles, on_this_thread, context.context()
     )
 
 

@@ -33,6 +33,7 @@ def command(
     from ingot.cli import reference
 
     with output.progress("Loading") as step:
+        choice = choice.exported()
         function = choice.function()
         arrays = sample_inputs(function.inputs, inputs, shapes)
         step("Compiling")

@@ -34,6 +34,7 @@ def command(
     from ingot.tf.graph.survey import is_random
 
     with output.progress("Loading") as step:
+        choice = choice.exported()
         function = choice.function()
         arrays = sample_inputs(function.inputs, inputs, shapes)
         _ = function.entry.body  # Unsupported ops are reported before the wait for TensorFlow.

@@ -27,7 +27,7 @@ def command(choice: Choice, shapes: list[str], shows_all: bool, as_json: bool) -
     from ingot.cli.inspection import inspect
 
     with output.progress("Loading") as step:
-        found = inspect(choice, shapes, step)
+        found = inspect(choice.exported(), shapes, step)
     if as_json:
         output.show_json(found)
     else:

@@ -24,12 +24,12 @@ _ORIGINAL = "give ingot the TensorFlow SavedModel or GraphDef that it was conver
 _UNPACK = "unpack it and give ingot the folder that holds saved_model.pb"
 
 _BY_SUFFIX = {
-    ".keras": f"a Keras model; {EXPORT_FROM_KERAS}",
+    ".keras": "a Keras model; read it with ingot.load",
     ".onnx": f"an ONNX model; {_ORIGINAL}",
 }
 _BY_CONTENT = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull` to fetch it",
-    rb"\x89HDF\r\n": f"a Keras HDF5 file; {EXPORT_FROM_KERAS}",
+    rb"\x89HDF\r\n": "a Keras HDF5 file; name it .h5, and read it with ingot.load",
     rb".{4}TFL3": f"a TensorFlow Lite model; {_ORIGINAL}",
     rb"PK\x03\x04": f"a zip archive; {_UNPACK}",
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": f"a compressed archive; {_UNPACK}",
