@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ingot import hlo
@@ -27,8 +27,11 @@ def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Tar
         image, kernel = (in_words(factor, "i", dtype) for factor in (image, kernel))
     window, kept = op.window, list[Label](result_labels.replace("f", "o"))
     cuts: dict[Label, int] = {}
+    uneven: list[tuple[str, int]] = []
     for axis in range(len(window.size)):
         if window.lhs_dilate[axis] > 1 and window.stride[axis] == window.rhs_dilate[axis] == 1:
+            if long_phases := window.size[axis] % window.lhs_dilate[axis]:
+                uneven.append((str(axis), long_phases))
             kernel, window, cuts[str(axis)] = _in_phases(
                 kernel, window, axis, op.shape[result_labels.index(str(axis))], image
             )
@@ -38,8 +41,9 @@ def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Tar
         image = image.split("b" if op.batch_group_count > 1 else "i", "group", groups)
         kernel = kernel.split("o", "group", groups)
         kept.insert(kept.index("o"), "group")
-    result = contract(
-        image, kernel, kept, dtype, target, PairProducts if is_paired else ops.Multiply
+    product = PairProducts if is_paired else ops.Multiply
+    result = _by_phase_length(
+        image, kernel, kept, uneven, lambda x, y: contract(x, y, kept, dtype, target, product)
     )
     shape = [
         result.shape[kept.index(label)] * result.shape[kept.index(label) + 1]
@@ -52,6 +56,30 @@ def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Tar
         result.reshape(shape), starts, [at + size for at, size in zip(starts, op.shape)]
     )
     return result.astype(op.dtype)
+
+
+def _by_phase_length(
+    image: Factor,
+    kernel: Factor,
+    kept: Sequence[Label],
+    uneven: Sequence[tuple[str, int]],
+    contracted: Callable[[Factor, Factor], Value],
+) -> Value:
+    """Contract apart the phases whose first tap is padding, since zero times infinity is NaN.
+
+    `uneven` has each axis with such phases, and how many phases before them have every tap.
+    """
+    if not uneven:
+        return contracted(image, kernel)
+    (axis, count), *rest = uneven
+    phase, tap = ("phase", axis), ("tap", axis)
+    phases, taps = kernel.size([phase]), kernel.size([tap])
+    long = _by_phase_length(image, kernel.sliced(phase, 0, count), kept, rest, contracted)
+    if taps == 1:
+        return hlo.pad_axis(long, 0, kept.index(phase), 0, phases - count)
+    image, kernel = (x.sliced(tap, 1, taps) for x in (image, kernel.sliced(phase, count, phases)))
+    short = _by_phase_length(image, kernel, kept, rest, contracted)
+    return hlo.concatenate([long, short], kept.index(phase))
 
 
 def _suits_pairs(op: ops.Convolution) -> bool:
