@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from ingot.hlo import Computation, Program
 from ingot.passes.expand import expand
-from ingot.passes.fold_scales import fold_scales
 from ingot.passes.hoist import hoist
 from ingot.passes.inline import inline
 from ingot.passes.invariance import has_captures, tuple_of
@@ -54,5 +53,4 @@ def optimise(program: Program) -> Split:
     weights = [
         computation.parameters[number] for number in sorted(program.weights - set(program.updates))
     ]
-    split = split_weights(hoist(computation, weights), weights)
-    return Split(fold_scales(split.main, split.weight_parameters), split.weights)
+    return split_weights(hoist(computation, weights), weights)

@@ -105,8 +105,6 @@ def reduce_precision(x: Register, exponent_bits: int, mantissa_bits: int) -> Reg
     if dropped > 0:
         rounded = _round_off(code.bits(x, Kind.UNSIGNED), dropped) & (-1 << dropped)
         result = code.bitcast(rounded, dtype)
-    elif dtype.bits >= 32:  # A product must still be rounded here, and not fused into a later sum.
-        result = code.intrinsic("arithmetic.fence", x)
     if exponent_bits < dtype.exponent_bits:
         bias, size = 2 ** (exponent_bits - 1) - 1, absolute(widen(result))
         size = code.select(size >= 2.0 ** (bias + 1), math.inf, size)

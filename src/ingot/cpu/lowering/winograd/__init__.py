@@ -90,10 +90,8 @@ def _layer(op: ops.Convolution, tile: Shape, finish: Callable[[Value], Value]) -
 
     def direct() -> Value:
         needed = [size - more for size, more in zip(image.shape, [0, *spare, 0])]
-        # Folding a scale in again here saves keeping a second copy of the folded weights.
-        own = kernel.replace() if isinstance(kernel, ops.Multiply) else kernel
         return finished(
-            hlo.convolution(hlo.slice(image, [0] * op.rank, needed), own, rhs_dilation=steps)
+            hlo.convolution(hlo.slice(image, [0] * op.rank, needed), kernel, rhs_dilation=steps)
         )
 
     def quick() -> Value:
