@@ -63,7 +63,8 @@ def build(
     check_threads(threads, variants[0])
 
     report("Translating")
-    frozen = _freeze(model, _listed(signatures), InputShapes(shapes or {}, batch), feed_variables)
+    sizes = InputShapes(shapes or {}, batch)
+    frozen = _freeze(model, _listed(signatures), sizes, feed_variables, variants[0].architecture)
     built = make_object(frozen, name, variants, threads, report, is_typed=True)
     # A model could otherwise have the linker bind it to any function of the program, or of libc.
     if refused := sorted(set(built.custom_calls).difference(_listed(custom_calls))):
@@ -94,16 +95,20 @@ def _c_name(prefix: str, name: str | None) -> str:
     return name
 
 
-def _freeze(source: Source, signatures: list[str], shapes: InputShapes, fed: freezing.Fed) -> Model:
+def _freeze(
+    source: Source, signatures: list[str], shapes: InputShapes, fed: freezing.Fed, architecture: str
+) -> Model:
     if isinstance(source, str | os.PathLike):
         source = models.load(source, threads=1, cpu="", cache_dir="")
     if isinstance(source, models.Model):
         names = signatures or [_only_signature(source)]
-        return freezing.freeze({name: source.signatures[name] for name in names}, shapes, fed)
+        return freezing.freeze(
+            {name: source.signatures[name] for name in names}, shapes, fed, architecture
+        )
     if signatures:
         raise Error("only a SavedModel has signatures to choose from")
     if isinstance(source, GraphFunction):
-        return freezing.freeze({freezing.DEFAULT_SIGNATURE: source}, shapes, fed)
+        return freezing.freeze({freezing.DEFAULT_SIGNATURE: source}, shapes, fed, architecture)
     if not isinstance(source, hlo.Computation):
         raise Error(f"expected a model, a signature, a graph or a computation, not {source!r}")
     if shapes != InputShapes() or fed:

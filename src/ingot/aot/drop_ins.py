@@ -87,9 +87,11 @@ def load_signature(
     return function
 
 
-def signature_model(function: GraphFunction, shapes: InputShapes, fed: Fed) -> Model:
+def signature_model(
+    function: GraphFunction, shapes: InputShapes, fed: Fed, architecture: str
+) -> Model:
     """One signature of a SavedModel, with the names that `aot_compile_cpu` gives."""
-    model = freeze({DEFAULT_SIGNATURE: function}, shapes, fed)
+    model = freeze({DEFAULT_SIGNATURE: function}, shapes, fed, architecture)
     (signature,) = model.signatures
     inputs, outputs = _prefixed("feed", signature.inputs), _prefixed("fetch", signature.outputs)
     keys = function.variables.keys_by_name()
@@ -110,7 +112,7 @@ def fetch_nodes(config_path: Path) -> list[str]:
     return sorted({fetch.id.node_name for fetch in _config(config_path).fetch})
 
 
-def configured_model(graph: Path, config_path: Path) -> Model:
+def configured_model(graph: Path, config_path: Path, architecture: str) -> Model:
     """The part of a graph that a `tf2xla.Config` describes."""
     config = _config(config_path)
     feeds, fetches = (
@@ -121,7 +123,9 @@ def configured_model(graph: Path, config_path: Path) -> Model:
     loaded = load_graph(graph, feeds, fetches, variables=zeros, threads=1, cpu="", cache_dir="")
     inputs = [_feed_input(*pair) for pair in zip(config.feed, loaded.inputs)]
     function = GraphFunction(loaded.entry, inputs, None, loaded.variables)
-    model = freeze({DEFAULT_SIGNATURE: function}, InputShapes(allows_rows=False), list(zeros))
+    model = freeze(
+        {DEFAULT_SIGNATURE: function}, InputShapes(allows_rows=False), list(zeros), architecture
+    )
     (signature,) = model.signatures
     signature = replace(
         signature,

@@ -35,7 +35,9 @@ def freeze_computation(computation: hlo.Computation) -> Model:
     return Model((Signature(DEFAULT_SIGNATURE, inputs, outputs, (Tile(1, program),)),))
 
 
-def freeze(functions: Mapping[str, GraphFunction], shapes: InputShapes, fed: Fed = ()) -> Model:
+def freeze(
+    functions: Mapping[str, GraphFunction], shapes: InputShapes, fed: Fed, architecture: str
+) -> Model:
     """The functions share their variables. Those that are neither fed nor written are frozen."""
     shapes.check(declared for function in functions.values() for declared in function.inputs)
     functions = {name: function.in_order_of_names() for name, function in functions.items()}
@@ -44,6 +46,7 @@ def freeze(functions: Mapping[str, GraphFunction], shapes: InputShapes, fed: Fed
     store = session.store
     store.is_repeatable = True
     store.restart_nodes(store.unseeded)
+    store.architecture = architecture
     sources = [
         _Source(name, function.within(session), shapes.ports(function.inputs))
         for name, function in functions.items()

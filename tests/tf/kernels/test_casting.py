@@ -42,3 +42,12 @@ def test_a_bitcast_to_a_wider_type_needs_whole_elements():
 def test_every_type_casts_to_every_other(source):
     x = (below(500, 19) / 4).astype(source)
     assert_all_match([call("Cast", x, DstT=tf.as_dtype(to)) for to in [*NUMBERS, bool]], 0)
+
+
+@pytest.mark.parametrize("source", ["float32", "float64", "float16", "bfloat16"])
+def test_a_float_out_of_range_becomes_what_it_does_in_tensorflow(source):
+    odd = [np.nan, np.inf, 1e20, 1e19, 5e9, 2**32, 3e9, 2**31, 30000, 300, 1.5, 0.5]
+    # TensorFlow treats the last few elements of an array otherwise, so this fills whole vectors.
+    x = tf.cast(np.resize([*odd, *np.negative(odd)], 512), source).numpy()
+    types = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    assert_all_match([call("Cast", x, DstT=tf.as_dtype(to)) for to in types], 0)

@@ -63,4 +63,5 @@ def command(
     cpus = [target_cpu] if target_cpu else []
     variants = targets.variants(target_triple or None, cpus, target_features)
     with output.progress("Translating") as report:
-        drop_ins.write_class(drop_ins.configured_model(graph, config), outputs, variants, 1, report)
+        model = drop_ins.configured_model(graph, config, variants[0].architecture)
+        drop_ins.write_class(model, outputs, variants, 1, report)

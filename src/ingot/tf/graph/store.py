@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import platform
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -49,6 +50,8 @@ class Store:
         """Whatever else must outlive a translation."""
         self.is_repeatable = False
         """Whether random ops that have no seed must draw the same numbers in every process."""
+        self.architecture = platform.machine().lower().replace("amd64", "x86_64")
+        """Where the code will run, since TensorFlow's casts differ from one to another."""
         self.on_change: list[Callable[[], None]] = []
         """Each is called when something changes that translations have relied on."""
 

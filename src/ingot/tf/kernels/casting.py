@@ -4,16 +4,34 @@ from __future__ import annotations
 
 from ingot import hlo
 from ingot.hlo import DType, Kind, Value, pred
-from ingot.tf.registry import kernel
+from ingot.tf.registry import Context, kernel
 
 
 @kernel("Cast")
-def cast(x: Value, *, DstT: DType, Truncate: bool = False) -> Value:
+def cast(context: Context, x: Value, *, DstT: DType, Truncate: bool = False) -> Value:
     if x.dtype.is_complex and DstT is pred:
         x = hlo.real(x)
     if Truncate and x.dtype.kind in Kind.INEXACT and DstT.kind in Kind.INEXACT:
         x = _truncated(x, DstT.mantissa_bits)
+    is_on_x86 = context.translator.store.architecture == "x86_64"
+    if is_on_x86 and x.dtype.kind in Kind.INEXACT and DstT.is_integer:
+        return _as_on_x86(hlo.real(x) if x.dtype.is_complex else x, DstT)
     return x.astype(DstT)
+
+
+def _as_on_x86(x: Value, dtype: DType) -> Value:
+    """NaN, and what is too large for 32 or 64 bits, becomes the least signed number of that width.
+
+    Narrower types then saturate. Other architectures saturate throughout, as `convert` does.
+    """
+    signed = DType.sized(Kind.SIGNED, max(dtype.bits, 32))
+    limit = 2.0 ** (signed.bits - 1)
+    x = x.astype(hlo.f32) if x.dtype.bits < 32 else x
+    fitted = hlo.select(x < limit, x, -limit)
+    if dtype.is_signed or dtype.bits < 32:
+        return fitted.astype(dtype)
+    is_upper_half = (x >= limit) & (x < 2 * limit)
+    return hlo.select(is_upper_half, x.astype(dtype), fitted.astype(signed).astype(dtype))
 
 
 def _truncated(x: Value, mantissa_bits: int) -> Value:
