@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from rewritten import names, noise, traced
 
 from ingot import hlo
@@ -41,27 +42,21 @@ def test_weights_are_prepared_for_a_branch_too():
     assert "exponential" in names(split.preparation()[0])
 
 
-def batch_norm(x, kernel, mean, scale):
-    return (hlo.convolution(x, kernel) - mean) * scale
+def test_the_steps_after_a_product_stay_as_they_are_written():
+    def run(x, kernel, mean, scale):
+        return (x @ kernel - mean) * scale
+
+    result = optimised(run, noise((3, 4)), noise((4, 5), (5,), (5,))).main.root[0]
+    assert (result.name, result.lhs.name, result.lhs.lhs.name) == ("multiply", "subtract", "dot")
 
 
-def test_a_scale_after_a_convolution_is_folded_into_its_kernel():
-    split = optimised(batch_norm, noise((1, 9, 4)), noise((2, 4, 5), (5,), (5,)))
-    assert split.main.root[0].name == "add"
-    assert split.main.root[0].lhs.name == "convolution"
+@pytest.mark.parametrize(("size", "is_prepared"), [(300, True), (3000, False)])
+def test_an_approximated_table_and_its_maximum_are_made_on_the_same_side(size, is_prepared):
+    def run(x, w):
+        table = hlo.exp(w[:, None] * w)
+        return x * table - hlo.reduce_max(table, 0)
 
-
-def test_a_scale_is_not_folded_if_the_unscaled_result_is_needed():
-    def run(x, kernel, scale):
-        y = x @ kernel
-        return y * scale + hlo.tanh(y)
-
-    assert "multiply" in names(optimised(run, noise((3, 4)), noise((4, 5), (5,))).main)
-
-
-def test_a_scale_is_folded_through_a_reshape_that_keeps_the_channels():
-    def run(x, kernel, scale):
-        return hlo.convolution(x, kernel).reshape((4, 2, 5)) * scale
-
-    split = optimised(run, noise((1, 9, 4)), noise((2, 4, 5), (5,)))
-    assert split.main.root[0].operand.name == "convolution"
+    split = optimised(run, noise(()), [noise((size,))[0] / 4])
+    sides = {"exponential", "reduce"} & set(names(split.preparation()[0]))
+    assert sides == ({"exponential", "reduce"} if is_prepared else set())
+    assert ("exponential" in names(split.main)) != is_prepared

@@ -54,6 +54,10 @@ def is_quick_to_interpret(op: Value) -> bool:
     return not isinstance(op, slow) and (isinstance(op, ops.Reduce) or not op.computations)
 
 
+def _is_approximated(op: Value) -> bool:
+    return isinstance(op, ops.Elementwise) and op.is_approximate and op.dtype.is_float
+
+
 class Invariants:
     """The ops of a computation that depend only on constants and on its `fixed` parameters."""
 
@@ -91,6 +95,8 @@ class Invariants:
     def _passes_on(self, op: Value) -> bool:
         if op not in self._held or isinstance(op, Stored):
             return False
+        if _is_approximated(op):  # NumPy rounds it otherwise, so all users must see one result.
+            return not self._is_expansion(op)
         return (
             not self._is_expansion(op)
             or op.array_type.nbytes <= _LARGEST_EXPANSION
@@ -101,6 +107,8 @@ class Invariants:
         held = sum(self._held[x] for x in set(op.operands))
         if not isinstance(op.type, ArrayType):
             return held
+        if _is_approximated(op) and op.type.nbytes <= _LARGEST_EXPANSION:
+            return op.type.nbytes
         return min(held, op.type.nbytes) if isinstance(op, _CHEAP) else op.type.nbytes
 
     def _is_expansion(self, op: Value) -> bool:

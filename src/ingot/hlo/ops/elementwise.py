@@ -23,6 +23,8 @@ class Elementwise(Value):
     accepts: ClassVar[Kind] = Kind.ANY
     function: ClassVar[Callable[..., Any]]
     maps_over_arrays = True
+    is_approximate: ClassVar[bool] = False
+    """Whether a back end's floats may differ from NumPy's in the last places."""
 
     def infer(self) -> Type:
         first = self.operands[0].array_type
@@ -42,6 +44,10 @@ class Elementwise(Value):
 
 class Unary(Elementwise):
     operand: Value
+
+
+class Elementary(Unary):
+    is_approximate = True
 
 
 class Binary(Elementwise):
@@ -178,79 +184,79 @@ class Sqrt(Unary):
     name, accepts, function = "sqrt", Kind.INEXACT, np.sqrt
 
 
-class Rsqrt(Unary):
+class Rsqrt(Elementary):
     name, accepts, function = "rsqrt", Kind.INEXACT, lambda x: 1 / np.sqrt(x)
 
 
-class Cbrt(Unary):
+class Cbrt(Elementary):
     name, accepts, function = "cbrt", Kind.FLOAT, np.cbrt
 
 
-class Exp(Unary):
+class Exp(Elementary):
     name, accepts, function = "exponential", Kind.INEXACT, np.exp
 
 
-class Expm1(Unary):
+class Expm1(Elementary):
     name, accepts, function = "exponential-minus-one", Kind.INEXACT, np.expm1
 
 
-class Log(Unary):
+class Log(Elementary):
     name, accepts, function = "log", Kind.INEXACT, np.log
 
 
-class Log1p(Unary):
+class Log1p(Elementary):
     name, accepts, function = "log-plus-one", Kind.INEXACT, np.log1p
 
 
-class Logistic(Unary):
+class Logistic(Elementary):
     name, accepts, function = "logistic", Kind.INEXACT, lambda x: 1 / (1 + np.exp(-x))
 
 
-class Erf(Unary):
+class Erf(Elementary):
     name, accepts, function = "erf", Kind.FLOAT, np.vectorize(math.erf, [float])
 
 
-class Sin(Unary):
+class Sin(Elementary):
     name, accepts, function = "sine", Kind.INEXACT, np.sin
 
 
-class Cos(Unary):
+class Cos(Elementary):
     name, accepts, function = "cosine", Kind.INEXACT, np.cos
 
 
-class Tan(Unary):
+class Tan(Elementary):
     name, accepts, function = "tan", Kind.INEXACT, np.tan
 
 
-class Asin(Unary):
+class Asin(Elementary):
     name, accepts, function = "asin", Kind.INEXACT, np.arcsin
 
 
-class Acos(Unary):
+class Acos(Elementary):
     name, accepts, function = "acos", Kind.INEXACT, np.arccos
 
 
-class Sinh(Unary):
+class Sinh(Elementary):
     name, accepts, function = "sinh", Kind.INEXACT, np.sinh
 
 
-class Cosh(Unary):
+class Cosh(Elementary):
     name, accepts, function = "cosh", Kind.INEXACT, np.cosh
 
 
-class Tanh(Unary):
+class Tanh(Elementary):
     name, accepts, function = "tanh", Kind.INEXACT, np.tanh
 
 
-class Asinh(Unary):
+class Asinh(Elementary):
     name, accepts, function = "asinh", Kind.INEXACT, np.arcsinh
 
 
-class Acosh(Unary):
+class Acosh(Elementary):
     name, accepts, function = "acosh", Kind.INEXACT, np.arccosh
 
 
-class Atanh(Unary):
+class Atanh(Elementary):
     name, accepts, function = "atanh", Kind.INEXACT, np.arctanh
 
 
@@ -289,10 +295,12 @@ class Remainder(Binary):
 
 class Power(Binary):
     name, accepts, function = "power", Kind.NUMERIC, _power
+    is_approximate = True
 
 
 class Atan2(Binary):
     name, accepts, function = "atan2", Kind.INEXACT, _atan2
+    is_approximate = True
 
 
 class Maximum(Binary):
