@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# TensorFlow turns oneDNN on by CPU. Its own kernels are the oracle, and are the same everywhere.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from images import noise, through_xla, with_gradients
-from oracle import assert_both_fail, assert_matches, assert_op_matches
+from oracle import Pair, assert_both_fail, assert_matches, assert_op_matches, assert_same
 
 WINDOWS = [
     ((2, 7, 8, 3), [1, 2, 2, 1], [1, 2, 2, 1], "VALID"),
@@ -141,11 +141,36 @@ def test_a_bad_window_is_refused(shape, ksize, strides, message):
     assert_both_fail(function, input=noise(shape), **window, match=message)
 
 
-@pytest.mark.parametrize("pool", [tf.nn.max_pool2d, tf.nn.avg_pool2d])
-@pytest.mark.parametrize(("ksize", "strides"), [((9, 30), (1, 2)), ((12, 7), (5, 4))])
-def test_a_window_larger_than_the_image_matches_with_its_gradient(pool, ksize, strides):
+OVERSIZED = pytest.mark.parametrize(("ksize", "strides"), [((9, 30), (1, 2)), ((12, 7), (5, 4))])
+
+
+def pooled_with_gradient(pool, ksize, strides):
     def run(x):
         pooled = pool(x, ksize, strides, "SAME")
         return pooled, tf.gradients(pooled * pooled, x)
 
-    assert_matches(run, np.random.default_rng(0).standard_normal((2, 4, 5, 3), np.float32))
+    return run
+
+
+@OVERSIZED
+def test_a_maximum_larger_than_the_image_matches_with_its_gradient(ksize, strides):
+    assert_matches(pooled_with_gradient(tf.nn.max_pool2d, ksize, strides), noise((2, 4, 5, 3)))
+
+
+@OVERSIZED
+def test_an_average_larger_than_the_image_is_right_with_its_gradient(ksize, strides):
+    """TensorFlow's own kernel gets this gradient wrong."""
+
+    def averaging(length, size, stride):
+        starts = np.arange(0, length, stride)[:, None]
+        starts -= max(starts.max() + size - length, 0) // 2
+        is_seen = (starts <= np.arange(length)) & (np.arange(length) < starts + size)
+        return is_seen / is_seen.sum(1, keepdims=True)
+
+    x = noise((2, 4, 5, 3))
+    rows, columns = map(averaging, x.shape[1:3], ksize, strides)
+    pooled = np.einsum("yh,xw,bhwc->byxc", rows, columns, x)
+    gradient = np.einsum("yh,xw,byxc->bhwc", rows, columns, 2 * pooled)
+    results = Pair(pooled_with_gradient(tf.nn.avg_pool2d, ksize, strides), x).compiled(x)
+    for actual, expected in zip(results, (pooled, gradient), strict=True):
+        assert_same(actual, expected.astype(np.float32))
