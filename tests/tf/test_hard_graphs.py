@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from hard_graphs import IMAGE, KINDS, SUMS, Chain, hard_array
-from oracle import Pair
+from oracle import Pair, assert_matches
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 30))
 QUICK_SUMS = ("convolution", "transposed")
@@ -75,3 +75,9 @@ def test_a_scaled_row_of_equal_scores_has_an_even_softmax(fill):
 
     x, scale = np.full((3, 32), fill, np.float32), np.float32(1e10 if fill > 0 else 48**-0.5)
     np.testing.assert_allclose(Pair(run, x, scale).compiled(x, scale)[0], 1 / 32, 1e-6)
+
+
+@pytest.mark.parametrize("method", ["bicubic", "lanczos3", "gaussian"])
+def test_a_resize_keeps_infinity_within_its_filter(method):
+    x = hard_array(np.random.default_rng(0), IMAGE, "infinite")
+    assert_matches(lambda x: tf.image.resize(x, (9, 31), method, antialias=True), x)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ingot import hlo
 from ingot.hlo import Value, f32, s32
-from ingot.lib.resampling import along, rounded
+from ingot.lib.resampling import along
 
 _LEAST_TOTAL = 1000 * np.finfo(np.float32).tiny
 """Weights that sum to less than this cannot be normalised, and count as zero."""
@@ -68,12 +68,16 @@ def scale_axis(
     """
     length, step = x.shape[axis], 1 / scale
     taps = min(2 * reach + 1, length)
-    centres = rounded((hlo.iota(f32, [size, 1]) + 0.5) * step) - rounded(step * offset)
-    first = hlo.ceil(centres - rounded(filter.radius * stretch) - 0.5)
+    centres = (hlo.iota(f32, [size, 1]) + 0.5) * step - step * offset
+    first = hlo.ceil(centres - filter.radius * stretch - 0.5)
     indices = hlo.clamp(0, first.astype(s32), length - taps) + hlo.iota(s32, [size, taps], 1)
-    weights = filter.weight(rounded(abs(indices.astype(f32) + 0.5 - centres) * (1 / stretch)))
+    places = indices.astype(f32)
+    weights = filter.weight(abs(places + 0.5 - centres) * (1 / stretch))
     total = hlo.reduce_sum(weights, 1, keepdims=True)
     is_covered = (centres >= 0) & (centres <= length) & (abs(total) >= _LEAST_TOTAL)
-    weights = hlo.select(is_covered, weights / total, 0)
+    # Taps are moved back from the far edge, and a zero weight would not keep an infinity out.
+    is_read = is_covered & (places >= first)
     taken = hlo.take(x, indices, axis)
+    taken = hlo.select(along(is_read, taken, axis), taken, 0)
+    weights = hlo.select(is_covered, weights / total, 0)
     return hlo.reduce_sum(taken * along(weights, taken, axis), axis + 1)

@@ -64,11 +64,3 @@ def resample(x: Value, axis: int, taps: Taps) -> Value:
     if taps.indices.shape[1] > _MOST_UNROLLED:
         return hlo.reduce_sum(weighted(taps.indices, taps.weights), axis + 1)
     return functools.reduce(hlo.add, map(weighted, taps.indices.T, taps.weights.T))
-
-
-def rounded(product: Value) -> Value:
-    """Keep a float32 product out of a fused multiply-add.
-
-    The last bit of a position can decide whether it is inside an image, or which pixel is nearest.
-    """
-    return hlo.reduce_precision(product, exponent_bits=8, mantissa_bits=23)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ingot import hlo
 from ingot.hlo import Operand, Value, f32, s32
-from ingot.lib.resampling import rounded
 
 _GONE = -math.inf
 
@@ -30,7 +29,7 @@ def corners(boxes: Value) -> Value:
     boxes = hlo.move_axis(boxes, -1, -2)
     first, second = boxes[..., :2, :], boxes[..., 2:, :]
     low, high = _lesser(first, second), _greater(first, second)
-    area = rounded((high - low)[..., :1, :] * (high - low)[..., 1:, :])
+    area = (high - low)[..., :1, :] * (high - low)[..., 1:, :]
     return hlo.concatenate([low, high, area], -2)
 
 
@@ -40,7 +39,7 @@ def overlaps(corners: Value, index: Value) -> Value:
     y0, x0, y1, x1, area = hlo.dynamic_slice_axis(corners, 1, index, 1)
     height = _greater(_lesser(bottom, y1) - _greater(top, y0), 0)
     width = _greater(_lesser(right, x1) - _greater(left, x0), 0)
-    shared = rounded(height * width)
+    shared = height * width
     return hlo.select((areas <= 0) | (area <= 0), 0, shared / (areas + area - shared))
 
 

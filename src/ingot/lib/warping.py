@@ -9,7 +9,6 @@ from collections.abc import Callable
 from ingot import hlo
 from ingot.hlo import Shape, Value, f32, s32
 from ingot.lib.indexing import index_type, scatter_nd
-from ingot.lib.resampling import rounded
 from ingot.lib.resize import interpolate
 
 Boundary = Callable[[Value, int], Value]
@@ -35,7 +34,7 @@ def _spread(start: Value, end: Value, length: int, count: int) -> Value:
     if count == 1:
         return (start + end) * 0.5 * last
     step = (end - start) * last / (count - 1)
-    return rounded(start * last) + rounded(hlo.iota(f32, [count]) * step)
+    return start * last + hlo.iota(f32, [count]) * step
 
 
 def _samples(boxes: Value, shape: Shape, size: Shape) -> tuple[Value, Value]:
@@ -144,8 +143,7 @@ def project(
     image, row, column = (hlo.iota(f32, [batch, *size], axis) for axis in range(3))
     entries = [*(transforms[:, at, None, None] for at in range(8)), hlo.constant(1.0)]
     x, y, depth = (
-        rounded(entries[at] * column) + rounded(entries[at + 1] * row) + entries[at + 2]
-        for at in (0, 3, 6)
+        entries[at] * column + entries[at + 1] * row + entries[at + 2] for at in (0, 3, 6)
     )
     y, x = boundary(y / depth, height), boundary(x / depth, width)
 
@@ -159,7 +157,7 @@ def project(
         low = at(below).astype(f32) * (below + 1 - position)[..., None]
         high = at(below + 1).astype(f32) * (position - below)[..., None]
         # Conversion to an integer truncates, which would magnify a difference in the last bit.
-        return rounded(low) + rounded(high) if images.dtype.is_integer else low + high
+        return low + high
 
     warped = between(y, lambda y: between(x, lambda x: read(y, x))).astype(images.dtype)
     return hlo.select(hlo.equal(depth, 0)[..., None], fill, warped)

@@ -76,3 +76,15 @@ def test_saturating_functions_reach_their_limits_and_never_pass_them(cpu):
     x = np.concatenate([np.linspace(0, 20, 200_000), np.linspace(1.57, 1.572, 20_000)])
     for op in operations:
         assert np.abs(loops(op, x.astype(np.float32))).max() == 1, op.name
+
+
+@pytest.mark.parametrize("cpu", RUNNABLE)
+@pytest.mark.parametrize("dtype", [f32, f64])
+def test_a_power_that_is_a_float_is_exact(dtype, cpu):
+    most = 2 ** (dtype.mantissa_bits + 1)
+    cases = [(x, y, x**y) for x in range(-300, 5000) for y in range(34) if abs(x**y) <= most]
+    cases += [(x / 8, y, result / 8**y) for x, y, result in cases]
+    cases += [(x * x, 0.5, x) for x in range(4000)] + [(2, y, 2.0**y) for y in range(-99, 99)]
+    x, y, expected = np.array(cases, dtype.numpy).T
+    op = applied(ops.Power, dtype, dtype)
+    np.testing.assert_array_equal(Loops([op], RUNNABLE[cpu])(op, x, y), expected)

@@ -15,6 +15,7 @@ from ingot.cpu.math.primitives import (
     power_of_two,
     scale,
     shifter,
+    split_constant,
     subtract_multiple,
     with_sign,
 )
@@ -24,24 +25,42 @@ _LESSER_MAGNITUDE = 0b0010
 """Asks `vrange` for the lesser magnitude with the first operand's sign. A number beats NaN."""
 
 
-def exp(x: Register, doublings: int = 0, tail: Register | None = None) -> Register:
-    """`e**(x + tail) * 2**doublings`, for a small `tail`. It overflows only if the product does."""
-    code, dtype = x.code, x.dtype
-    if code.target.has_masks:
-        return _exp_by_table(x, doublings, tail)
-    limit = float((exponent_bias(dtype) + dtype.mantissa_bits + 2) * LN2)
-    x = clamp(x, -limit, limit)
-    count = code.fma(x, _LOG2_E, shifter(dtype)) - shifter(dtype)
-    near_one = horner(_rest(x, count, tail), (1, *coefficients.EXP[dtype]))
+def exp(x: Register, doublings: int = 0) -> Register:
+    """`e**x * 2**doublings`. It overflows only if the product does."""
+    if x.code.target.has_masks:
+        return _exp_by_table(x, doublings)
+    x, count = _bounded_with_count(x)
+    near_one = horner(_rest(x, count), (1, *coefficients.EXP[x.dtype]))
     return scale(near_one, count + doublings if doublings else count)
 
 
-def _rest(x: Register, count: Register, tail: Register | None = None) -> Register:
-    rest = subtract_multiple(x, count, LN2, steps=2)
-    return rest if tail is None else rest + tail
+def precise_exp(x: Register, tail: Register) -> Register:
+    """`e**(x + tail)` for a small `tail`, so closely that a result that is a float is exact."""
+    code, dtype = x.code, x.dtype
+    x, count = _bounded_with_count(x)
+    leading, trailing = split_constant(x, LN2, steps=2)
+    high, low = code.fma(count, -leading, x), code.fma(count, -trailing, tail)
+    rest = high + low
+    linear = 1 + rest
+    lost = code.fma(high - rest + low, linear, 1 - linear + rest)
+    return scale(
+        linear + code.fma(rest * rest, horner(rest, coefficients.EXPM1[dtype]), lost), count
+    )
 
 
-def _exp_by_table(x: Register, doublings: int, tail: Register | None) -> Register:
+def _bounded_with_count(x: Register) -> tuple[Register, Register]:
+    """`x` clamped to where its exponential still varies, and the nearest `x / ln 2`."""
+    dtype = x.dtype
+    limit = float((exponent_bias(dtype) + dtype.mantissa_bits + 2) * LN2)
+    x = clamp(x, -limit, limit)
+    return x, x.code.fma(x, _LOG2_E, shifter(dtype)) - shifter(dtype)
+
+
+def _rest(x: Register, count: Register) -> Register:
+    return subtract_multiple(x, count, LN2, steps=2)
+
+
+def _exp_by_table(x: Register, doublings: int) -> Register:
     code, dtype = x.code, x.dtype
     entries = 2 * code.target.lanes(dtype)
     magic = shifter(dtype, entries.bit_length() - 1)
@@ -49,7 +68,7 @@ def _exp_by_table(x: Register, doublings: int, tail: Register | None) -> Registe
     count = index - magic
     # A huge, infinite or NaN count decides the result alone, if what it scales is near one.
     bound = code.constant(0.5, dtype, x.lanes)
-    rest = avx512("range", _rest(x, count, tail), bound, control=_LESSER_MAGNITUDE)
+    rest = avx512("range", _rest(x, count), bound, control=_LESSER_MAGNITUDE)
     entry = look_up([2 ** (at / entries + doublings) for at in range(entries)], index)
     near_one = code.fma(horner(rest, coefficients.EXP_NEAR[dtype]), rest * entry, entry)
     return avx512("scalef", near_one, count)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ingot.cpu.llvm.register import Register
-from ingot.cpu.math.exponential import exp
+from ingot.cpu.math.exponential import exp, precise_exp
 from ingot.cpu.math.logarithm import log, precise_log
 from ingot.cpu.math.outline import outlined
 from ingot.cpu.math.primitives import (
@@ -61,7 +61,7 @@ def _power(x: Register, y: Register) -> Register:
     code, size = x.code, absolute(x)
     high, low = precise_log(size)
     product, error = exact_product(y, high)
-    result = exp(product, tail=code.select(absolute(product) < 1000, code.fma(y, low, error), 0))
+    result = precise_exp(product, code.select(absolute(product) < 1000, code.fma(y, low, error), 0))
     result = code.select(y.eq(0) | x.eq(1) | size.eq(1) & absolute(y).eq(math.inf), 1, result)
     is_whole, half = floor(y).eq(y), y * 0.5
     result = code.select(is_whole & floor(half).ne(half), with_sign(result, x), result)

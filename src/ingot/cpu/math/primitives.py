@@ -62,12 +62,17 @@ def pieces(constant: Fraction, bits: Sequence[int]) -> list[float]:
     return result
 
 
-def subtract_multiple(x: Register, count: Register, constant: Fraction, steps: int) -> Register:
-    """`x - count * constant` in several steps, which keeps the digits that cancellation exposes."""
+def split_constant(x: Register, constant: Fraction, steps: int) -> list[float]:
+    """The pieces in which whole multiples of a constant can be taken from `x`."""
     precision = x.dtype.mantissa_bits + 1
     # With no fused multiply-add, a product is exact only if the piece leaves room for the count.
     leading = precision if x.code.target.has_fma else precision * 5 // 8
-    for piece in pieces(constant, [leading] * (steps - 1) + [precision]):
+    return pieces(constant, [leading] * (steps - 1) + [precision])
+
+
+def subtract_multiple(x: Register, count: Register, constant: Fraction, steps: int) -> Register:
+    """`x - count * constant` in several steps, which keeps the digits that cancellation exposes."""
+    for piece in split_constant(x, constant, steps):
         x = x.code.fma(count, -piece, x)
     return x
 

@@ -7,7 +7,6 @@ from ingot.errors import Error
 from ingot.hlo import DType, Value, f32
 from ingot.lib.constants import max_finite_value
 from ingot.lib.precision import halves_in_f32
-from ingot.lib.resampling import rounded
 from ingot.tf.kernels.operands import as_integer, require_one_shape
 from ingot.tf.registry import Const, Context, kernel
 
@@ -57,7 +56,7 @@ class _Levels:
     def round(self, divides: bool = False) -> Value:
         """A tie falls as in TensorFlow, where one op divides by the step and others multiply."""
         offset = hlo.clamp(self.low, self.x, self.high) - self.low
-        level = offset / self.step if divides else rounded(offset * self.density)
+        level = offset / self.step if divides else offset * self.density
         return hlo.select(self.is_unset, 0, hlo.floor(level - self.below_zero + 0.5) * self.step)
 
     def gradients(self, gradient: Value) -> tuple[Value, ...]:
