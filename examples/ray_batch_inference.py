@@ -2,13 +2,15 @@
 
     uv run --with 'ray[data]' examples/ray_batch_inference.py
 
-With no cluster running, Ray starts one on this machine.
+It joins the cluster that RAY_ADDRESS names. With none, it starts one that stays on this machine.
 """
 
+import os
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import ray
 
 import ingot
 
@@ -25,7 +27,39 @@ class Classifier:
         return {"id": batch["id"], "digit": self.classify(images=batch["image"])["digit"]}
 
 
-def classify(dataset, workers, cores_each, classifier=Classifier):
+@contextmanager
+def local_cluster(**resources):
+    """Starts a cluster that contacts nothing else. Ray reads these settings as it is imported."""
+    with tempfile.TemporaryDirectory() as folder:
+        # Without this file Ray asks the clouds' metadata services where it is.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+        os.environ.update(
+            HOME=folder,
+            RAY_USAGE_STATS_ENABLED="0",
+            RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Keeps it on the loopback.
+        )
+        import ray
+
+        with ray.init("local", include_dashboard=False, _temp_dir=folder, **resources):
+            yield ray
+
+
+@contextmanager
+def named_cluster():
+    import ray
+
+    with ray.init(os.environ["RAY_ADDRESS"]):
+        yield ray
+
+
+def share_out(cores_by_node):
+    """How many workers, and the cores of each. A worker must fit on one node, even the smallest."""
+    cores_each = max(min(cores for cores in cores_by_node if cores) // 2, 1)
+    return sum(cores // cores_each for cores in cores_by_node), cores_each
+
+
+def classify(ray, dataset, workers, cores_each, classifier=Classifier):
     # Ray only counts cores and does not fence them off, so ingot is told how many are its own.
     model = ingot.load(DIGITS, threads=cores_each)
     return dataset.map_batches(
@@ -37,7 +71,7 @@ def classify(dataset, workers, cores_each, classifier=Classifier):
     )
 
 
-def sample_images(count):
+def sample_images(ray, count):
     """Image number `id` shows the digit `id % 10`."""
     ids, images = np.arange(count), np.load(DIGITS / "images.npy")
     rows = [{"id": id, "image": images[id % 10]} for id in ids]
@@ -45,9 +79,8 @@ def sample_images(count):
 
 
 if __name__ == "__main__":
-    ray.init()
-    cores = int(ray.cluster_resources()["CPU"])
-    workers = min(2, cores)
-    rows = classify(sample_images(10_000), workers, cores // workers).take_all()
+    with named_cluster() if os.environ.get("RAY_ADDRESS") else local_cluster() as ray:
+        cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+        rows = classify(ray, sample_images(ray, 10_000), *share_out(cores)).take_all()
     right = sum(row["digit"] == row["id"] % 10 for row in rows)
     print(f"{right:,} of {len(rows):,} images are classified correctly")
