@@ -182,7 +182,15 @@ def test_tfcompile_says_what_is_wrong_and_writes_nothing(accumulating, command, 
     assert "more than one variable named 'by'" in refusal(accumulating('name: "by"'))
     assert "--cpp_class" in refusal(accumulating(), "a; b")
     assert "--grpah" in refusal(accumulating(), "C", "--grpah=x")
+    assert "--sanitize_dataflow" in refusal(accumulating(), "C", "--sanitize_dataflow=true")
     assert not (tmp_path / "out").exists()
+
+
+def test_tfcompile_takes_what_tf_library_passes(accumulating, command, tmp_path):
+    flags = "--mlir_components=None", "--debug_info=absent.pb", "--sanitize_dataflow=false"
+    flags += f"--out_session_module={tmp_path / 'm.pb'}", "--target_triple=x86_64-pc-linux"
+    said = tfcompile(command, *accumulating(), tmp_path / "m", "C", *flags, "--target_features=+z")
+    assert (tmp_path / "m.pb").exists() and "ignoring the feature 'z'" in said
 
 
 def test_tfcompile_can_list_the_fetched_nodes(accumulating, command):

@@ -174,6 +174,10 @@ def test_every_extension_of_a_named_processor_is_asked_about():
         ("macos-x86_64", "Mach-O 64-bit x86-64", "_", {"___bzero"}),
         ("windows-x86_64", "COFF-x86-64", "", {"__chkstk", "_fltused"}),
         ("windows-arm64", "COFF-ARM64", "", {"__chkstk"}),
+        ("x86_64-none-windows", "COFF-x86-64", "", {"__chkstk", "_fltused"}),
+        ("x86_64-none-darwin", "Mach-O 64-bit x86-64", "_", {"___bzero"}),
+        ("arm64-none-ios", "Mach-O arm64", "_", {"_bzero"}),
+        ("aarch64-none-android", "elf64-littleaarch64", "", set()),
         ("x86_64-w64-mingw32", "COFF-x86-64", "", {"___chkstk_ms"}),
         ("aarch64-linux-android21", "elf64-littleaarch64", "", set()),
     ],
@@ -181,6 +185,8 @@ def test_every_extension_of_a_named_processor_is_asked_about():
 def test_other_systems_get_their_own_format_and_symbols(target, format, prefix, allowed, tmp_path):
     library = ingot.build(product()[0], tmp_path / "m", target=target, kind="static").library
     assert f"Format: {format}\n" in run("llvm-readobj", library).decode()
+    if format.startswith("COFF"):
+        assert "RuntimeFunction" in run("llvm-readobj", "--unwind", library).decode()
     exports = {f"{prefix}m_{word}" for word in ("run", "error_text", "workspace_bytes")}
     defined = symbols(library, "--defined-only", "--extern-only")
     # COFF merges equal constants by these names.

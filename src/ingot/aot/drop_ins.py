@@ -42,6 +42,7 @@ class Outputs:
     empty_objects: Sequence[Path]
     entry_point: str | None = None
     makefile: Path | None = None
+    session_module: Path | None = None
 
     def __post_init__(self) -> None:
         if not all(map(is_identifier, self.class_path)):
@@ -70,6 +71,8 @@ def write_class(
         (outputs.header, xla_header(built, outputs.class_path).encode()),
         *((path, empty) for path in outputs.empty_objects),
     ]
+    if outputs.session_module:
+        files.append((outputs.session_module, b""))
     if outputs.makefile:
         include, folder = (shlex.quote(str(x)) for x in (SDK / "include", outputs.makefile.parent))
         text = f"INC = -I{include}\nLIB = -L{folder}\nCXXFLAGS ={' -pthread' * (threads > 1)}\n"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ingot.cpu.processors import PROCESSORS
 from ingot.cpu.target import Target, baseline_target, host_target, named_target
@@ -22,8 +22,10 @@ TRIPLES = {
 
 # LLVM ends the process on some triples that it can parse, so only these get to it.
 _TRIPLE = re.compile(
-    r"(?:x86_64|amd64|aarch64|arm64)-(?:(?:\w+-)?(?:linux|freebsd[\d.]*|none|windows|mingw32)"
-    r"(?:-(?:gnu|musl|android\d*|elf|msvc))?|apple-(?:darwin|macosx?|ios)[\d.]*(?:-simulator)?)"
+    r"(?:x86_64|amd64|aarch64|arm64)-(?:"
+    r"(?:\w+-)?(?:linux|freebsd[\d.]*|none)(?:-(?:gnu|musl|android\d*|elf))?"
+    r"|(?:\w+-)?(?:windows(?:-gnu|-msvc)?|mingw32)"
+    r"|apple-(?:darwin|macosx?|ios)[\d.]*(?:-simulator)?)"
     r"|wasm32-(?:unknown-)?(?:unknown|wasi(?:p\d)?|emscripten)",
     re.ASCII,
 )
@@ -43,11 +45,19 @@ def variants(triple: str | None, cpus: Sequence[str] = (), features: str = "") -
     return sorted(targets, key=lambda target: -len(target.features))
 
 
+def unknown_features(target: Target, changes: str) -> list[str]:
+    """The names among `changes` that make no difference, since no code here ever uses them."""
+    known = frozenset().union(*PROCESSORS[target.architecture].values())
+    return [name for _, name in _changes(changes) if name not in known]
+
+
 def system_of(target: Target) -> str:
     """`apple`, `windows`, `wasm` or `elf`: whose format the object has."""
     if target.architecture == "wasm32":
         return "wasm"
-    return next((name for name in ("apple", "windows") if f"-{name}" in target.triple), "elf")
+    if "-windows" in target.triple:
+        return "windows"
+    return "apple" if re.search("-(darwin|macos|ios)", target.triple) else "elf"
 
 
 def has_posix_threads(target: Target) -> bool:
@@ -57,6 +67,10 @@ def has_posix_threads(target: Target) -> bool:
 
 def _full_triple(name: str) -> str:
     triple = TRIPLES.get(name, name)
+    # TensorFlow's build rules write `none` for the vendor, where LLVM needs the true one.
+    triple = re.sub(r"-none-(?=darwin|macos|ios)", "-apple-", triple)
+    triple = re.sub(r"-none-(?=android)", "-linux-", triple)
+    triple = re.sub(r"-none-(?=linux|freebsd|windows|mingw32)", "-unknown-", triple)
     if not _TRIPLE.fullmatch(triple):
         raise Error(
             f"cannot compile for {name!r}; the targets are {', '.join(TRIPLES)},"
@@ -89,10 +103,7 @@ def _with_features(target: Target, changes: str) -> Target:
         return frozenset.intersection(*having) if having else frozenset()
 
     features, least = target.features, frozenset.intersection(*processors)
-    for change in filter(None, map(str.strip, changes.split(","))):
-        sign, name = change[0], change[1:]
-        if sign not in "+-":
-            raise Error(f"a feature starts with + or -, as in +avx2, but {change!r} does not")
+    for sign, name in _changes(changes):
         if sign == "+":
             features |= implied(name)
         elif name in least:
@@ -100,3 +111,10 @@ def _with_features(target: Target, changes: str) -> Target:
         else:
             features -= {other for other in features if name in implied(other)}
     return dataclasses.replace(target, features=features)
+
+
+def _changes(text: str) -> Iterator[tuple[str, str]]:
+    for change in filter(None, map(str.strip, text.split(","))):
+        if change[0] not in "+-":
+            raise Error(f"a feature starts with + or -, as in +avx2, but {change!r} does not")
+        yield change[0], change[1:]

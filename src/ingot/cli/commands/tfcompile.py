@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from pathlib import Path
 
 import click
@@ -10,6 +11,10 @@ import click
 from ingot.cli import output
 from ingot.errors import Error
 
+_IGNORED = re.compile(
+    r"--xla_|--(mlir_components|debug_info(_path_begin_marker)?|use_xla_nanort_runtime)(=|$)"
+    r"|--sanitize_abilists_dataflow=|--(experimental_quantize|sanitize_dataflow)=(?i:false|0)$"
+)
 _path_option = functools.partial(click.option, type=click.Path(path_type=Path))
 _switch = functools.partial(
     click.option, type=bool, is_flag=False, flag_value=True, default=False, metavar="[=BOOL]"
@@ -25,6 +30,7 @@ _switch = functools.partial(
 @_path_option("--out_function_object", default="out_model.o", show_default=True)
 @_path_option("--out_metadata_object", default="out_helper.o", help="An empty object.")
 @_path_option("--out_constant_buffers_object", help="Another empty object.")
+@_path_option("--out_session_module", help="An empty file, for a build rule that expects one.")
 @click.option("--target_triple", help="By default, this machine's.")
 @click.option("--target_cpu", help="By default there is a variant for each kind of CPU.")
 @click.option("--target_features", default="", help="As in +avx2,-fma.")
@@ -41,17 +47,18 @@ def command(
     out_function_object: Path,
     out_metadata_object: Path,
     out_constant_buffers_object: Path | None,
+    out_session_module: Path | None,
     target_triple: str | None,
     target_cpu: str | None,
     target_features: str,
     dump_fetch_nodes: bool,
     others: tuple[str, ...],
 ) -> None:
-    """Stand in for TensorFlow's tfcompile. Flags that tune XLA (--xla_...) are ignored."""
+    """Stand in for TensorFlow's tfcompile. Flags that only tune or debug XLA are ignored."""
     from ingot.aot import drop_ins, targets
 
     for other in others:
-        if not other.startswith("--xla_"):
+        if not _IGNORED.match(other):
             raise Error(f"{other!r} is not one of this command's flags")
     if dump_fetch_nodes:
         click.echo(output.printable(",".join(drop_ins.fetch_nodes(config))), nl=False)
@@ -59,9 +66,18 @@ def command(
     if graph is None:
         raise Error("--graph must name the graph to compile")
     empty = [path for path in (out_metadata_object, out_constant_buffers_object) if path]
-    outputs = drop_ins.Outputs(cpp_class, out_header, out_function_object, empty, entry_point)
+    outputs = drop_ins.Outputs(
+        cpp_class,
+        out_header,
+        out_function_object,
+        empty,
+        entry_point,
+        session_module=out_session_module,
+    )
     cpus = [target_cpu] if target_cpu else []
     variants = targets.variants(target_triple or None, cpus, target_features)
+    for name in targets.unknown_features(variants[0], target_features):
+        output.show_note(f"ignoring the feature {name!r}, which is unknown for this target")
     with output.progress("Translating") as report:
         model = drop_ins.configured_model(graph, config, variants[0].architecture)
         drop_ins.write_class(model, outputs, variants, 1, report)

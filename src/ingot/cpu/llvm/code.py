@@ -70,8 +70,10 @@ class Module:
     def __str__(self) -> str:
         width = 8 * self.target.vector_bytes
         features = ",".join(f"+{feature}" for feature in sorted(self.target.features))
+        # Windows cannot pass an exception, or take a stack trace, through code without a table.
+        unwinding = "nounwind uwtable" if "-windows" in self.target.triple else "nounwind"
         attributes = (
-            f'attributes #0 = {{ nounwind "no-builtins" "target-features"="{features}" '
+            f'attributes #0 = {{ {unwinding} "no-builtins" "target-features"="{features}" '
             f'"tune-cpu"="{self.target.cpu}" '
             f'"prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" }}'
         )
