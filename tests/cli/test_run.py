@@ -46,6 +46,18 @@ def test_json_is_read_as_people_save_it(ingot, subtract, data):
     assert ingot("run", subtract, "-", "--json", input=data) == {"y:0": [4, 5]}
 
 
+def test_a_request_chooses_its_signature(ingot):
+    digits = Path(__file__).parents[2] / "examples" / "digits"
+    rows = np.load(digits / "images.npy")[7:8].tolist()
+
+    def request(name):
+        return json.dumps({"signature_name": name, "instances": rows})
+
+    assert ingot("run", digits, "-", "--json", input=request("serving_default"))["digit"] == [7]
+    assert "there is no signature 'other'" in ingot("run", digits, request("other"), code=2)
+    assert "more than one" in ingot("run", digits, request("a"), "--signature=b", code=2)
+
+
 def test_arrays_are_matched_by_name(ingot, subtract):
     np.savez("both.npz", b=[1.0], a=[5.0])
     np.save("day=1.npy", [2.0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -10,13 +11,42 @@ import click
 
 from ingot.cli import output
 from ingot.errors import Error
+from ingot.lazy import cached_property
 
 if TYPE_CHECKING:
     import numpy as np
 
     from ingot.runtime.inputs import Input
 
-inputs_argument = click.argument("inputs", metavar="[INPUT]...", nargs=-1)
+_REQUEST_KEYS = ("inputs", "instances")
+
+
+class Argument(str):
+    """An INPUT. It is read once, since it may be standard input."""
+
+    @cached_property
+    def contents(self) -> Any:
+        from ingot.cli import arrays
+
+        return arrays.read(self)
+
+    @property
+    def signature(self) -> str | None:
+        """The one that it names, if it is a TensorFlow Serving request."""
+        is_whole = self == "-" or self.lstrip().startswith("{") or os.path.isfile(self)
+        is_request = is_whole and _names_signature(self.contents)
+        return self.contents["signature_name"] or None if is_request else None
+
+
+def _names_signature(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and any(value.keys() == {"signature_name", key} for key in _REQUEST_KEYS)
+        and isinstance(value["signature_name"], str)
+    )
+
+
+inputs_argument = click.argument("inputs", metavar="[INPUT]...", nargs=-1, type=Argument)
 shape_option = click.option(
     "--shape",
     "shapes",
@@ -60,10 +90,14 @@ def _named_values(ports: Sequence[Input], argument: str) -> Iterator[tuple[str |
     from ingot.cli import arrays
 
     name, source = _split_name(ports, argument)
-    value = arrays.read(source)
+    value = (
+        argument if name is None and isinstance(argument, Argument) else Argument(source)
+    ).contents
+    if _names_signature(value):
+        value = {key: value[key] for key in _REQUEST_KEYS if key in value}
     if isinstance(value, dict) and len(value) == 1:
         ((key, inner),) = value.items()
-        if key in ("inputs", "instances") and key not in (port.name for port in ports):
+        if key in _REQUEST_KEYS and key not in (port.name for port in ports):
             value = arrays.from_serving_request(key, inner)
         elif name is not None or (key == "arr_0" and len(ports) == 1):
             value = inner

@@ -21,6 +21,7 @@ from ingot.errors import Error
 if TYPE_CHECKING:
     from ingot.api.functions import GraphFunction
     from ingot.api.models import Model
+    from ingot.cli.inputs import Argument
 
 _DEFAULT_SIGNATURE = "serving_default"
 
@@ -156,6 +157,13 @@ def _with_own_checkpoint(choice: Choice) -> Choice:
     return dataclasses.replace(choice, path=path, checkpoint=choice.checkpoint or own)
 
 
+def _with_requested_signature(choice: Choice, inputs: Sequence[Argument]) -> Choice:
+    names = {choice.signature, *(argument.signature for argument in inputs)} - {None}
+    if len(names) > 1:
+        raise Error(f"more than one signature is named: {', '.join(sorted(map(repr, names)))}")
+    return dataclasses.replace(choice, signature=next(iter(names), None))
+
+
 def as_options(option: str, values: Sequence[str]) -> str:
     return shlex.join(word for value in values for word in (option, value))
 
@@ -171,7 +179,7 @@ def source_options(command: Callable[..., None], more: Sequence[Any] = ()) -> Ca
     @functools.wraps(command)
     def with_choice(kernels: Sequence[str], **given: Any) -> None:
         choice = Choice(**{x.name: given.pop(x.name, None) for x in dataclasses.fields(Choice)})
-        choice = _with_own_checkpoint(choice)
+        choice = _with_requested_signature(_with_own_checkpoint(choice), given.get("inputs", ()))
         if choice.is_saved_model and choice.checkpoint:
             raise Error("--checkpoint is for a graph; a SavedModel has its own variables")
         if not choice.is_saved_model and (choice.signature or choice.tags):
