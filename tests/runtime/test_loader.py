@@ -1,9 +1,9 @@
 import ctypes
 import mmap
-import os
 import sys
 
 import pytest
+from forking import in_child
 
 from ingot import Error, hlo
 from ingot.cpu.compiler import compile_program
@@ -30,18 +30,15 @@ def leave_only_distant_pages():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-@pytest.mark.filterwarnings("ignore:.*fork")
 def test_code_finds_its_constants_in_a_fragmented_address_space():
     computation = hlo.trace(lambda x: [hlo.tanh(x) * 3], [hlo.ArrayType(hlo.f32, (8,))])
     compiled = compile_program(hlo.Program(computation), host_target(), 1)
-    if (child := os.fork()) == 0:
-        try:
-            leave_only_distant_pages()
-            Library(compiled.object_code, [compiled.entry])
-            os._exit(0)
-        finally:
-            os._exit(1)
-    assert os.waitpid(child, 0)[1] == 0
+
+    def links():
+        leave_only_distant_pages()
+        return Library(compiled.object_code, [compiled.entry])
+
+    assert in_child(links)
 
 
 def test_an_object_that_cannot_be_linked_is_an_error():
@@ -49,3 +46,22 @@ def test_an_object_that_cannot_be_linked_is_an_error():
     compiled = compile_program(hlo.Program(computation), host_target(), 1)
     with pytest.raises(Error, match="cannot load"):
         Library(compiled.object_code, ["absent"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_ban_on_executable_memory_is_an_error():
+    computation = hlo.trace(lambda x: [-x], [hlo.ArrayType(hlo.f32)])
+    compiled = compile_program(hlo.Program(computation), host_target(), 1)
+
+    def ban():
+        return ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) == 0  # PR_SET_MDWE
+
+    def is_refused():
+        ban()
+        with pytest.raises(Error, match="may not make memory executable"):
+            Library(compiled.object_code, [compiled.entry])
+        return True
+
+    if not in_child(ban):
+        pytest.skip("the kernel has no such ban")
+    assert in_child(is_refused)

@@ -26,6 +26,11 @@ def container(root, groups, files):
             {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
             1,
         ),
+        (
+            "4:cpuacct,cpu:/",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "200000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            2,
+        ),
     ],
 )
 def test_a_container_quota_limits_the_threads(monkeypatch, tmp_path, groups, files, expected):

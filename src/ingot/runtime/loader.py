@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -27,6 +28,7 @@ class Library:
     ) -> None:
         import llvmlite.binding as llvm
 
+        _require_executable_memory()
         builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
         for name in exports:
             builder.export_symbol(name)
@@ -48,6 +50,20 @@ class Library:
                 raise Error(f"cannot load the generated code: {error}") from None
         self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
         weakref.finalize(self, _unused.append, (tracker, linker)).atexit = False
+
+
+def _require_executable_memory() -> None:
+    """LLVM aborts the process if the system refuses to make what it has written executable."""
+    protect = ctypes.CDLL(None).mprotect
+    protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as page:
+        address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+        if protect(address, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC):
+            raise Error(
+                "this process may not make memory executable, which generated code needs\n"
+                "hint: lift the rule, such as systemd's MemoryDenyWriteExecute=yes, or make a"
+                " shared library elsewhere with `ingot build --kind shared`"
+            )
 
 
 class Resident(Generic[Loaded]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 from collections.abc import Sequence
@@ -32,10 +33,18 @@ def _limits(root: Path, controller: str, version_one_files: Sequence[str]) -> li
                 continue
             files = version_one_files if controllers else [f"{controller}.max"]
             group = Path(path.lstrip("/"))
-            for ancestor in (group, *group.parents):
-                folder = root / "sys/fs/cgroup" / controllers / ancestor
+            mounts = _mounts(root / "sys/fs/cgroup", controller if controllers else None)
+            for mount, ancestor in itertools.product(mounts, (group, *group.parents)):
                 with suppress(OSError):
-                    words = " ".join((folder / name).read_text() for name in files).split()
+                    texts = [(mount / ancestor / name).read_text() for name in files]
+                    words = " ".join(texts).split()
                     if words[0].isdecimal():  # No limit is written as `max` or -1.
                         limits.append([int(word) for word in words])
     return limits
+
+
+def _mounts(folder: Path, controller: str | None) -> list[Path]:
+    """Version 1 mounts controllers under their names, in an order that need not be the kernel's."""
+    if controller is None:
+        return [folder]
+    return [mount for mount in folder.iterdir() if controller in mount.name.split(",")]
