@@ -111,3 +111,21 @@ def test_a_model_retrained_to_the_same_path_gives_new_results(tmp_path):
             os.utime(file, (0, 0))
         serve = ingot.load(tmp_path / "model", cache_dir=tmp_path).signatures["serving_default"]
         assert serve(np.ones((1, 4)))["output_0"][0, 0] == 4 * scale
+
+
+def test_an_edited_vocabulary_is_seen_wherever_in_the_model_it_is(tmp_path):
+    import tensorflow as tf
+
+    v1, path = tf.compat.v1, tmp_path / "model" / "words.txt"
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.string, [None])
+        table = tf.raw_ops.HashTableV2(key_dtype=tf.string, value_dtype=tf.int64, shared_name="t")
+        fill = tf.raw_ops.InitializeTableFromTextFileV2(
+            table_handle=table, filename=str(path), key_index=-2, value_index=-1
+        )
+        y = tf.raw_ops.LookupTableFindV2(table_handle=table, keys=x, default_value=np.int64(-1))
+        v1.saved_model.simple_save(session, str(path.parent), {"x": x}, {"y": y}, fill)
+    for words in ["cat", "dog"], ["dog", "cat"], ["dog", "cat"]:
+        path.write_text("\n".join(words))
+        serve = ingot.load(path.parent, cache_dir=tmp_path).signatures["serving_default"]
+        assert serve(words)["y"].tolist() == [0, 1]

@@ -102,3 +102,14 @@ def test_a_forked_child_draws_other_numbers_than_its_parent(tmp_path):
     draw(0)
     assert in_child(lambda: (tmp_path / "drawn").write_bytes(draw(0)[0].tobytes()))
     assert (tmp_path / "drawn").read_bytes() != draw(0)[0].tobytes()
+
+
+def test_variables_of_one_name_in_two_containers_are_apart():
+    def shared(name, container):
+        return node(
+            name, "VariableV2", dtype=FLOAT, container=f's: "{container}"', shared_name='s: "v"'
+        )
+
+    nodes = shared("a", "one"), shared("b", "two"), shared("alias", "two")
+    function = load(*nodes, node("y", "Sub", "alias", "a"), variables={"a": 1, "b": 10})
+    assert function(0) == (9,)

@@ -98,8 +98,11 @@ class Session:
         for node in self.proto.node:
             if node.name in values:
                 self.store.create(node.name, values[node.name])
-                shared = node.attr["shared_name"].s if "shared_name" in node.attr else b""
-                self.store.key_for(node.name, shared.decode(errors="replace"))
+                container, shared_name = (
+                    node.attr[name].s.decode(errors="replace") if name in node.attr else ""
+                    for name in ("container", "shared_name")
+                )
+                self.store.key_for(node.name, container, shared_name)
 
     def variables_of(self, stage: Stage) -> list[Variable]:
         written = (position - len(stage.inputs) for position in stage.program.updates)

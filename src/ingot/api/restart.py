@@ -6,9 +6,10 @@ under the random lineage of that stored state, so they can never be paired with 
 
 from __future__ import annotations
 
+import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -43,21 +44,34 @@ def loaded(read: Callable[[], Loaded], describe: Callable[[], str], options: Opt
     key = _described(describe) if options.cache_dir else None
     if key is None:
         return read()
-    model: Loaded | None = options.cache.get(key)
-    if model is None:
+    model: Loaded | None
+    model, files_read = options.cache.get(key) or (None, {})
+    if model is None or not _are_unchanged(files_read):
         model = read()
+        assets = model.session.store.assets
         is_random = any(name.endswith(STATE_SUFFIX) for name in model.session.store.variables)
         was_overwritten = _described(describe) != key
         if (
             is_random
             or was_overwritten
             or _has_foreign_kernels()
-            or not options.cache.put(key, model)
+            or not options.cache.put(key, (model, assets.files_read if assets else {}))
         ):
             return model
     model.session.options = options
     model.session.store.mark_as_stored()
     return model
+
+
+def _are_unchanged(files_read: Mapping[str, tuple[str, bytes]]) -> bool:
+    """Which files a model reads, such as vocabularies, is known only once it has been loaded."""
+    try:
+        return all(
+            (os.path.realpath(path), hashlib.sha256(_contents(Path(path))).digest()) == found
+            for path, found in files_read.items()
+        )
+    except (OSError, ValueError):
+        return False
 
 
 def _described(describe: Callable[[], str]) -> str | None:
@@ -75,25 +89,26 @@ def describe_saved_model(path: str | os.PathLike[str]) -> str:
 
         file = find_saved_model(Path(path))
     folder = file.parent.absolute()
-    # A model keeps the paths of its assets.
-    home = str(folder) if any(folder.glob("assets/*")) else ""
-    return digest(home, describe_file(file), *_describe_tree(folder, "variables", "assets"))
+    has_assets = any(folder.glob("assets*/*"))  # A model keeps their paths.
+    return digest(str(folder) * has_assets, describe_file(file), *_describe_variables(folder))
 
 
-def _describe_tree(folder: Path, *children: str) -> Iterator[str]:
-    for path in sorted(path for child in children for path in (folder / child).rglob("*")):
-        yield str(path.relative_to(folder))
-        if path.match("variables/variables.data-*"):
-            status = path.stat()  # The index beside it has a checksum of every tensor.
-            yield f"{status.st_size} {status.st_mtime_ns}"
-        elif not path.is_dir():
-            yield describe_file(path)
+def _describe_variables(folder: Path) -> Iterator[str]:
+    for path in sorted(folder.glob("variables/variables.*")):
+        status = path.stat()  # The index has a checksum of every tensor.
+        is_data = path.name.startswith("variables.data-")
+        yield path.name
+        yield f"{status.st_size} {status.st_mtime_ns}" if is_data else describe_file(path)
 
 
 def describe_file(path: Path) -> str:
+    return digest(_contents(path))
+
+
+def _contents(path: Path) -> bytes:
     if not path.is_file() or path.stat().st_size > _MOST_HASHED_BYTES:
         raise ValueError("reading it might never end")
-    return digest(path.read_bytes())
+    return path.read_bytes()
 
 
 def _has_foreign_kernels() -> bool:

@@ -18,9 +18,8 @@ ROOTS = {
 
 
 def wire_form(field):
-    is_enum = field.type == field.TYPE_ENUM
-    kind = field.TYPE_INT32 if is_enum else field.type
-    return field.number, kind, field.is_repeated, field.containing_oneof is not None
+    values = field.enum_type and {value.name: value.number for value in field.enum_type.values}
+    return field.number, field.type, values, field.is_repeated, field.containing_oneof is not None
 
 
 def test_every_field_has_tensorflows_number_and_type():
@@ -37,13 +36,6 @@ def test_every_field_has_tensorflows_number_and_type():
                 pending.append((field.message_type, reference.message_type))
     declared = schema.POOL.FindFileByName("ingot.proto").message_types_by_name
     assert set(declared) <= {ours.name for ours, _ in pending}
-
-
-def test_element_types_have_tensorflows_numbers():
-    from tensorflow.core.framework import types_pb2
-
-    ours = schema.POOL.FindEnumTypeByName("tensorflow.DataType").values
-    assert {value.name: value.number for value in ours} == dict(types_pb2.DataType.items())
 
 
 def test_an_unknown_message_is_an_attribute_error():

@@ -6,9 +6,10 @@ graph itself (TensorFlow 1) or in a function (TensorFlow 2). It is traced here, 
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ class Stored:
 
     key: str
     extents: tuple[tuple[int, int], ...] | None = None
+    is_reshaped: bool = False
+    """Whether the saver gives it the shape of its variable."""
 
 
 Bindings = dict[str, tuple[Stored, ...]]
@@ -71,25 +74,28 @@ def read_state(graph: Any, bindings: Bindings, checkpoint: Checkpoint) -> State:
         match bindings.get(node.name):
             case [stored] if node.op in VARIABLE_OPS:
                 value = checkpoint.read(stored.key, stored.extents)
-                _check_fits(node, value, stored.key)
-                state.variables[node.name] = value
+                state.variables[node.name] = _fitted(node, value, stored)
             case [keys, values]:
                 state.tables[node.name] = (checkpoint.read(keys.key), checkpoint.read(values.key))
     return state
 
 
-def _check_fits(node: Any, value: np.ndarray, key: str) -> None:
+def _fitted(node: Any, value: np.ndarray, stored: Stored) -> np.ndarray:
     dtype = tensors.decode_dtype(node.attr["dtype"].type)
     shape = tensors.decode_shape(node.attr["shape"].shape) if "shape" in node.attr else None
     # The first `Variable` op could not tell a scalar from an unknown shape.
     if shape is None or (node.op == "Variable" and not shape):
         shape = value.shape
+    sizes = [size for size in shape if size is not None]
+    if stored.is_reshaped and len(sizes) == len(shape) and math.prod(sizes) == value.size:
+        value = value.reshape(sizes)
     fits = len(shape) == value.ndim and all(a in (None, b) for a, b in zip(shape, value.shape))
     if dtype != value.dtype or not fits:
         raise Error(
             f"the variable {node.name!r} is {dtype}{list(shape)}, but the checkpoint holds"
-            f" {value.dtype}{list(value.shape)} for it under {key!r}"
+            f" {value.dtype}{list(value.shape)} for it under {stored.key!r}"
         )
+    return value
 
 
 def node_name(reference: str) -> str:
@@ -112,12 +118,16 @@ class _Scope:
             chain.append(reference)
             self._known[reference] = None  # which is what a cycle comes to
             node = self.nodes.get(node_name(reference))
-            if node is not None and node.op == "Identity" and node.input:
+            if node is not None and node.op in ("Identity", "Reshape") and node.input:
                 reference = node.input[0]
             elif node is not None:
                 self._known[reference] = self._origin(node, reference)
-        self._known.update(dict.fromkeys(chain, self._known[reference]))
-        return self._known[reference]
+        found = self._known[reference]
+        for link in reversed(chain):
+            if isinstance(found, Stored) and self.nodes[node_name(link)].op == "Reshape":
+                found = replace(found, is_reshaped=True)
+            self._known[link] = found
+        return found
 
     def _origin(self, node: Any, reference: str) -> str | Stored | None:
         if node.op != "RestoreV2":

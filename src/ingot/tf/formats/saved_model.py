@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,17 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from ingot.errors import Error
-from ingot.tf.formats import files, restore, schema, tensors
+from ingot.lazy import cached_property
+from ingot.tf.formats import files, object_graph, restore, schema
 from ingot.tf.formats.checkpoint import Checkpoint
 from ingot.tf.formats.composites import describe_parts, with_parameters
 from ingot.tf.formats.restore import node_name
 from ingot.tf.formats.signatures import Signature, expose_functions, read_signature, unique_names
 
 _FILE_NAMES = ("saved_model.pb", "saved_model.pbtxt")
+_INDEX = "variables/variables.index"
 _INIT_SIGNATURE = "__saved_model_init_op"
 _TRAIN_SIGNATURE = "__saved_model_train_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
-_OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,35 @@ class Assets:
     folder: Path
     paths: dict[str, bytes]
 
+    @cached_property
+    def files_read(self) -> dict[str, tuple[str, bytes]]:
+        """For each path that has been read, where it led and the SHA-256 of what was there."""
+        return {}
+
     def read(self, name: bytes) -> bytes:
         """Return the contents of an asset. Any other file is refused, even through a link."""
         path = os.fsdecode(name)
         resolved = None if "\0" in path else Path(os.path.realpath(path))
-        if resolved is None or not resolved.is_relative_to(os.path.realpath(self.folder)):
+        if resolved is None or not self._owns(Path(os.path.abspath(path)), resolved):
             raise Error(f"the model asks for the file {path!r}, which is outside {self.folder}")
         with files.opened(resolved) as file:
-            return file.read()
+            contents = file.read()
+        self.files_read[path] = str(resolved), hashlib.sha256(contents).digest()
+        return contents
+
+    def _owns(self, path: Path, resolved: Path) -> bool:
+        """A link in the folder may lead where the graph's own file does.
+
+        That is beside it in a store of blobs, or at the same place in the folder that is mirrored.
+        """
+        folder = Path(os.path.abspath(self.folder))
+        if resolved.is_relative_to(os.path.realpath(self.folder)):
+            return True
+        graphs = [folder / name for name in _FILE_NAMES if os.path.isfile(folder / name)]
+        if not (graphs and path.is_relative_to(folder)):
+            return False
+        home = Path(os.path.realpath(graphs[0])).parent
+        return resolved.parent == home or resolved == home / path.relative_to(folder)
 
 
 @dataclass(frozen=True)
@@ -70,13 +93,15 @@ def read_saved_model(
     meta_graph = _choose_graph(proto, tags, file)
     folder = file.parent.absolute()
 
-    state, object_nodes = restore.State(), {}
-    if bindings := restore.trace_saver(meta_graph):
+    state, object_nodes = restore.State(), dict[int, str]()
+    traced = restore.trace_saver(meta_graph)
+    has_checkpoint = meta_graph.object_graph_def.nodes and os.path.exists(folder / _INDEX)
+    if traced or has_checkpoint or object_graph.has_variables(meta_graph):
         checkpoint = (
             Checkpoint(checkpoint_prefix) if checkpoint_prefix else _open_checkpoint(folder)
         )
+        bindings, object_nodes = object_graph.bind_objects(meta_graph, traced, checkpoint)
         state = restore.read_state(meta_graph.graph_def, bindings, checkpoint)
-        object_nodes = _object_nodes(bindings, checkpoint)
 
     signatures = {
         key: read_signature(meta_graph.signature_def[key])
@@ -140,31 +165,12 @@ def _choose_graph(proto: Any, tags: str | Iterable[str] | None, file: Path) -> A
 
 
 def _open_checkpoint(folder: Path) -> Checkpoint:
-    if not os.path.exists(folder / "variables" / "variables.index"):
+    if not os.path.exists(folder / _INDEX):
         raise Error(
             f"{folder} lacks variables/variables.index, where this model's weights are kept;"
             " copy the whole folder that TensorFlow saved, not only saved_model.pb"
         )
     return Checkpoint(folder / "variables" / "variables")
-
-
-def _object_nodes(bindings: restore.Bindings, checkpoint: Checkpoint) -> dict[int, str]:
-    """Return the node of each restored object. The checkpoint numbers objects as the model does."""
-    if _OBJECT_GRAPH_KEY not in checkpoint:
-        return {}
-    stored = checkpoint.read(_OBJECT_GRAPH_KEY)
-    name = f"the object graph in {checkpoint.prefix}"
-    if stored.dtype != tensors.STRING or stored.size != 1:
-        raise Error(f"{name} is not a string")
-    objects = files.parse_binary(schema.TrackableObjectGraph, stored.item(), name)
-    # A table's two tensors add a suffix to its key.
-    nodes = {parts[0].key.removesuffix("-keys"): node for node, parts in bindings.items()}
-    return {
-        position: nodes[key]
-        for position, saved in enumerate(objects.nodes)
-        for attribute in saved.attributes
-        if (key := attribute.checkpoint_key.removesuffix("-keys")) in nodes
-    }
 
 
 def _variable_names(

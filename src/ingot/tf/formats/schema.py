@@ -20,6 +20,23 @@ DATA_TYPES = (
 )
 REFERENCE_OFFSET = 100
 
+_SPEC_CLASSES = """SPARSE_TENSOR INDEXED_SLICES RAGGED_TENSOR TENSOR_ARRAY DATA_DATASET
+    DATA_ITERATOR OPTIONAL PER_REPLICA VARIABLE ROW_PARTITION"""
+# The text form gives values by name, so an integer field cannot stand in for one of these.
+_ENUMS = {
+    "DataType": {
+        **{f"DT_{name}": at for at, name in enumerate(DATA_TYPES)},
+        **{f"DT_{name}_REF": at for at, name in enumerate(DATA_TYPES[1:], REFERENCE_OFFSET + 1)},
+    },
+    "TypeSpecClass": {
+        "UNKNOWN": 0,
+        **{f"{name}_SPEC": at for at, name in enumerate(_SPEC_CLASSES.split(), 1)},
+        "REGISTERED_TYPE_SPEC": 12,
+        "EXTENSION_TYPE_SPEC": 13,
+    },
+    "Endianness": {"LITTLE": 0, "BIG": 1},
+}
+
 # A field is "number name type". The type is a scalar or a message, `T[]` where it repeats, or
 # `K->V` for a map. A fourth word names the oneof that the field belongs to.
 _MESSAGES = {
@@ -82,11 +99,13 @@ _MESSAGES = {
     # The Python objects of a TensorFlow 2 model
     "SavedObjectGraph": """1 nodes SavedObject[],
         2 concrete_functions string->SavedConcreteFunction""",
-    "SavedObject": """1 children ObjectReference[], 5 asset SavedAsset kind,
-        6 function SavedFunction kind, 7 variable SavedVariable kind,
+    "SavedObject": """1 children ObjectReference[], 3 slot_variables SlotVariableReference[],
+        5 asset SavedAsset kind, 6 function SavedFunction kind, 7 variable SavedVariable kind,
         8 bare_concrete_function SavedBareConcreteFunction kind, 9 constant SavedConstant kind,
         10 resource SavedResource kind""",
     "ObjectReference": "1 node_id int32, 2 local_name string",
+    "SlotVariableReference": """1 original_variable_node_id int32, 2 slot_name string,
+        3 slot_variable_node_id int32""",
     "SavedAsset": "1 asset_file_def_index int32",
     "SavedFunction": "1 concrete_functions string[]",
     "SavedVariable": "1 dtype DataType, 2 shape TensorShapeProto, 6 name string",
@@ -100,20 +119,21 @@ _MESSAGES = {
         51 list_value StructuredList kind, 52 tuple_value StructuredList kind,
         53 dict_value DictValue kind, 54 named_tuple_value NamedTupleValue kind""",
     "TensorSpecProto": "1 name string, 2 shape TensorShapeProto, 3 dtype DataType",
-    "TypeSpecProto": "1 type_spec_class int32, 4 num_flat_components int32",
+    "TypeSpecProto": "1 type_spec_class TypeSpecClass, 4 num_flat_components int32",
     "StructuredList": "1 values StructuredValue[]",
     "DictValue": "1 fields string->StructuredValue",
     "NamedTupleValue": "2 values PairValue[]",
     "PairValue": "1 key string, 2 value StructuredValue",
     # Checkpoints
-    "BundleHeaderProto": "1 num_shards int32, 2 endianness int32",
+    "BundleHeaderProto": "1 num_shards int32, 2 endianness Endianness",
     "BundleEntryProto": """1 dtype DataType, 2 shape TensorShapeProto, 3 shard_id int32,
         4 offset int64, 5 size int64, 6 crc32c fixed32, 7 slices TensorSliceProto[]""",
     "TensorSliceProto": "1 extent Extent[]",
     "Extent": "1 start int64, 2 length int64 has_length",
     "CheckpointState": "1 model_checkpoint_path string",
     "TrackableObjectGraph": "1 nodes TrackableObject[]",
-    "TrackableObject": "1 children ObjectReference[], 2 attributes SerializedTensor[]",
+    "TrackableObject": """1 children ObjectReference[], 2 attributes SerializedTensor[],
+        3 slot_variables SlotVariableReference[]""",
     "SerializedTensor": "1 name string, 2 full_name string, 3 checkpoint_key string",
     # tfcompile's configuration
     "Config": "1 feed Feed[], 2 fetch Fetch[], 3 variable Variable[]",
@@ -149,7 +169,7 @@ def _add_field(message: Any, number: int, name: str, type_name: str) -> Any:
     if type_name.islower():
         field.type = getattr(_Field, f"TYPE_{type_name.upper()}")
     else:
-        field.type = _Field.TYPE_ENUM if type_name == "DataType" else _Field.TYPE_MESSAGE
+        field.type = _Field.TYPE_ENUM if type_name in _ENUMS else _Field.TYPE_MESSAGE
         package = "google.protobuf" if type_name == "Any" else "tensorflow"
         field.type_name = f".{package}.{type_name}"
     return field
@@ -174,11 +194,10 @@ def _build_pool() -> descriptor_pool.DescriptorPool:
         syntax="proto3",
         dependency=[any_pb2.DESCRIPTOR.name],
     )
-    data_type = file.enum_type.add(name="DataType")
-    for number, name in enumerate(DATA_TYPES):
-        data_type.value.add(name=f"DT_{name}", number=number)
-        if number:
-            data_type.value.add(name=f"DT_{name}_REF", number=number + REFERENCE_OFFSET)
+    for name, values in _ENUMS.items():
+        enum = file.enum_type.add(name=name)
+        for value, number in values.items():
+            enum.value.add(name=value, number=number)
     for name, fields in _MESSAGES.items():
         add_message(file, name, fields)
     pool = descriptor_pool.DescriptorPool()

@@ -86,7 +86,7 @@ def expose_functions(meta_graph: Any, object_nodes: Mapping[int, str]) -> dict[s
     """
     graph, objects = meta_graph.graph_def, meta_graph.object_graph_def
     functions = {function.signature.name: function for function in graph.library.function}
-    captures = _captured_tensors(meta_graph) | dict(object_nodes)
+    captures = captured_tensors(meta_graph) | dict(object_nodes)
     signatures = {}
     for path, saved in _public_objects(objects):
         traces = list(saved.function.concrete_functions)
@@ -117,8 +117,8 @@ def _public_objects(objects: Any) -> Iterator[tuple[str, Any]]:
                 pending.append((f"{path}.{child.local_name}".lstrip("."), child.node_id))
 
 
-def _captured_tensors(meta_graph: Any) -> dict[int, str]:
-    """Return the tensors of the graph that stand for constants, assets and tables."""
+def captured_tensors(meta_graph: Any) -> dict[int, str]:
+    """Return the tensors of the graph that stand for constants, assets and resources."""
     objects, captures = meta_graph.object_graph_def, {}
     assets = dict(enumerate(meta_graph.asset_file_def))
     for position, saved in enumerate(objects.nodes):
@@ -126,7 +126,7 @@ def _captured_tensors(meta_graph: Any) -> dict[int, str]:
             captures[position] = saved.constant.operation
         elif saved.HasField("asset") and saved.asset.asset_file_def_index in assets:
             captures[position] = assets[saved.asset.asset_file_def_index].tensor_info.name
-    # Nothing names a table's node, but the call that fills the table passes it.
+    # Nothing names a resource's node, but a call that uses the resource passes it.
     for node in meta_graph.graph_def.node:
         if node.op in CALL_OPS and node.attr["f"].func.name in objects.concrete_functions:
             bound = objects.concrete_functions[node.attr["f"].func.name].bound_inputs

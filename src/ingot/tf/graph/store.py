@@ -18,6 +18,7 @@ STATE_SUFFIX = ":state"
 """Ends the key of what a node keeps for itself. No node's name has a colon."""
 
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's `shared_name` for sharing none
+_DEFAULT_CONTAINER = "localhost"
 
 
 class Held(Protocol):
@@ -62,9 +63,11 @@ class Store:
         """The keys of the graph's own variables."""
         return (key for key in [*self.variables, *self.strings] if not key.endswith(STATE_SUFFIX))
 
-    def key_for(self, node_key: str, shared_name: str) -> str:
+    def key_for(self, node_key: str, container: str, shared_name: str) -> str:
         """The key of the variable that a node stands for."""
-        shared = self.keys.setdefault(shared_name.replace(_ANONYMOUS, "") or node_key, node_key)
+        name = shared_name.replace(_ANONYMOUS, "") or node_key
+        place = "" if container in ("", _DEFAULT_CONTAINER) else f" in {container}"
+        shared = self.keys.setdefault(name + place, node_key)
         return node_key if node_key in self else shared
 
     def read(self, key: str) -> np.ndarray:

@@ -15,9 +15,9 @@ from ingot.tf.registry import Context, Host, Variable, kernel
 
 
 @kernel("VarHandleOp", "VariableV2", "Variable")
-def variable(context: Context, *, shared_name: str = "") -> Variable:
+def variable(context: Context, *, container: str = "", shared_name: str = "") -> Variable:
     translator = context.translator
-    key = translator.store.key_for(context.node.key, shared_name)
+    key = translator.store.key_for(context.node.key, container, shared_name)
     handle = translator.variable(key)
     handle.is_reference = context.op != "VarHandleOp"
     return handle
