@@ -76,3 +76,16 @@ def test_the_xla_ops_factor_their_input():
 )
 def test_a_bad_input_is_an_error(row, message):
     row.assert_fails(message)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_general_eigenvalues_and_their_vectors(is_complex):
+    def decompose(a):
+        values, vectors = tf.linalg.eig(a)
+        rebuilt = (vectors * values[..., None, :]) @ tf.linalg.inv(vectors)
+        alone = tf.linalg.eigvals(a)
+        return rebuilt, (alone, tf.abs(vectors)) if is_complex else tf.sort(tf.abs(alone))
+
+    real, imaginary = np.random.default_rng(0).standard_normal((2, 2, 5, 5))
+    assert_matches(decompose, real + 1j * imaginary if is_complex else real, tolerance=1e-6)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from op_tables import assert_all_match, call, raw_op
-from oracle import assert_matches, assert_op_matches
+from oracle import Pair, assert_matches, assert_op_matches
 from typed_samples import first_is_quick, sample
 
 
@@ -72,3 +72,29 @@ def test_a_bad_range_is_explained(op, ends, attributes, message):
 def test_a_value_within_a_rounding_error_of_a_tie_goes_to_tensorflows_level():
     x = np.float32([0.29019588, 0.72941166, 0.572549, 1.043137])
     assert_op_matches("FakeQuantWithMinMaxArgs", inputs=x, min=-2.0, max=2.0)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        tf.quint8,
+        pytest.param(tf.qint8, marks=pytest.mark.slow),
+        pytest.param(tf.qint16, marks=pytest.mark.slow),
+    ],
+)
+def test_quantizing_gives_tensorflows_levels_and_ranges(dtype):
+    def quantize(x, low, high):
+        styles = [{"mode": mode} for mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED")]
+        styles.append({"mode": "SCALED", "round_mode": "HALF_TO_EVEN", "narrow_range": True})
+        results = [raw_op("QuantizeV2", x, low[0], high[0], dtype, **style) for style in styles]
+        results += [
+            raw_op("QuantizeV2", x, low, high, dtype, **styles[at], axis=1) for at in (0, 2)
+        ]
+        if dtype == tf.quint8:
+            del results[1]  # Where TensorFlow hands this one to oneDNN, it rounds otherwise.
+        return [(tf.bitcast(levels, dtype.name[1:]), *ends) for levels, *ends in results]
+
+    x = np.arange(-300, 300, dtype=np.float32).reshape(-1, 3) / 2
+    pair = Pair(quantize, x, x[0], x[0])
+    for low, high in [([-127, 2, -5], [127, 90, -1]), ([3, 0, 0], [3, 0, 255])]:
+        pair.assert_matches(x, np.float32(low), np.float32(high), tolerance=1e-6)

@@ -139,3 +139,19 @@ def test_generated_bits_are_xlas(algorithm, length):
 )
 def test_bad_inputs_are_explained(op, inputs, message):
     call(op, *map(np.array, inputs)).assert_fails(message)
+
+
+@pytest.mark.slow
+def test_gamma_gives_tensorflows_numbers():
+    def draw(seed, alpha):
+        older = tf.raw_ops.StatelessRandomGammaV2(shape=[9, 5], seed=seed, alpha=alpha)
+        return (
+            older,
+            tf.random.stateless_gamma([200, 5], seed, alpha),
+            tf.random.gamma([7], alpha, seed=3),
+        )
+
+    alpha = np.float32([0.2, 1, 1.01, 0.9, 30])
+    pair = Pair(draw, np.int32([1, 2]), alpha)
+    for _ in range(2):
+        pair.assert_matches(np.int32([1, 2]), alpha)

@@ -8,6 +8,7 @@ from op_tables import (
     error_table,
     fed,
     floats,
+    raw_op,
     shuffled,
     table,
 )
@@ -69,3 +70,10 @@ def test_an_approximate_top_k_is_exact_and_has_tensorflows_shape(k, aggregate):
     assert values.shape == shapes[0]
     np.testing.assert_array_equal(indices, np.argsort(x, 0)[: len(indices)])
     np.testing.assert_array_equal(values, np.sort(x, 0)[: len(values)])
+
+
+def test_boosted_trees_put_a_boundary_in_the_bucket_below():
+    """TensorFlow has dropped its kernel, but old Keras models use the op."""
+    values, ends = np.float32([-1, 0, 0.5, 2, 3]), np.float32([0, 1, 2])
+    pair = Pair(lambda x: raw_op("BoostedTreesBucketize", [x] * 2, [ends, ends[:0]]), values)
+    assert [buckets.tolist() for buckets in pair.compiled(values)] == [[0, 0, 1, 2, 2], [0] * 5]

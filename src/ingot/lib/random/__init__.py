@@ -3,6 +3,7 @@
 from ingot.lib.random.distributions import (
     categorical,
     full_integers,
+    gamma,
     integers,
     normal,
     normal_between,

@@ -115,6 +115,53 @@ def normal_between(
     return hlo.clamp(low, sample.astype(mean.dtype), high)
 
 
+def gamma(stream: Stream, count: int, alphas: Value) -> Value:
+    """`count` f64 rows with a sample for each of a vector of `alphas`, by Marsaglia and Tsang."""
+    shape = count, alphas.size
+    alpha = hlo.broadcast_to(alphas.astype(f64), shape)
+    numbers = hlo.iota(u64, [alphas.size]) * count + hlo.iota(u64, [count])[:, None]
+    d = alpha + hlo.select(alpha < 1, hlo.constant(2 / 3, f64), -1 / 3)
+    c = 1 / 3 / hlo.sqrt(d)
+
+    def draw(
+        make: Callable[..., list[Value]], place: Value, spare: Value, wanted: Value
+    ) -> list[Value]:
+        """A block makes two numbers. The second is used first, and the other kept, or else NaN."""
+        later, first = make(stream.blocks(place), f64)
+        needs_block = hlo.is_nan(spare)
+        following = hlo.select(wanted, hlo.select(needs_block, later, math.nan), spare)
+        return [
+            hlo.select(needs_block, first, spare),
+            place + (wanted & needs_block).astype(u64),
+            following,
+        ]
+
+    def attempt(
+        is_open: Value, sample: Value, place: Value, normal: Value, uniform: Value
+    ) -> list[Value]:
+        x, place, normal = draw(_normals, place, normal, is_open)
+        root = 1 + c * x
+        is_tried = is_open & ~(root <= 0)
+        u, place, uniform = draw(_uniforms, place, uniform, is_tried)
+        v, square = root * root * root, x * x
+        is_under = (u < 1 - 0.0331 * square * square) | (
+            hlo.log(u) < 0.5 * square + d * (1 - v + hlo.log(v))
+        )
+        is_taken = is_tried & is_under
+        return [is_open & ~is_taken, hlo.select(is_taken, d * v, sample), place, normal, uniform]
+
+    none, everywhere = hlo.full(shape, math.nan, f64), hlo.full(shape, True)
+    starts = numbers * WORDS_RESERVED
+    _, sample, place, _, uniform = hlo.while_loop(
+        lambda is_open, *_: hlo.reduce_any(is_open), attempt, [everywhere, none, starts, none, none]
+    )
+    boost = hlo.power(draw(_uniforms, place, uniform, everywhere)[0], 1 / alpha)
+    exponential = -hlo.log1p(-draw(_uniforms, starts, none, everywhere)[0])
+    return hlo.select(
+        hlo.equal(alpha, 1), exponential, hlo.select(alpha < 1, sample * boost, sample)
+    )
+
+
 def categorical(stream: Stream, logits: Value, count: int) -> Value:
     """`count` classes for each row of `logits`. One whose logit is not finite is never drawn."""
     finite = hlo.select(hlo.is_finite(logits), logits.astype(f64), -math.inf)

@@ -39,6 +39,10 @@ class Gives(enum.Flag):
     """Its shape is steady enough to compile for, even if an input's is not."""
 
 
+def kind_of(dtype: np.dtype) -> Gives:
+    return Gives.STRINGS if dtype.hasobject else Gives.NUMBERS
+
+
 def defer(
     context: Context,
     function: Callable[..., Any],
@@ -85,11 +89,14 @@ def host_kernel(
     return register
 
 
-def host_overload(*ops: str, gives: Gives = Gives.MOVED) -> Callable[[_Function], _Function]:
+def host_overload(
+    *ops: str, gives: Gives | Sequence[Gives] = Gives.MOVED
+) -> Callable[[_Function], _Function]:
     """Register a function on arrays for `ops` on strings, and on the numbers that go with them."""
 
     def register(function: _Function) -> _Function:
-        kernel(*ops, on=OnHost)(_Deferring(function, [gives], belongs_on_host))
+        kinds = [gives] if isinstance(gives, Gives) else gives
+        kernel(*ops, on=OnHost)(_Deferring(function, kinds, belongs_on_host))
         return function
 
     return register

@@ -11,6 +11,7 @@ from ingot.tf.kernels.operands import as_integer, require_one_shape
 from ingot.tf.registry import Const, Context, kernel
 
 _GRADIENTS = "backprops_wrt_input", "backprop_wrt_min", "backprop_wrt_max"
+_LAST_FLOAT_IN_S32 = 2.0**31 - 128
 
 
 def _channel(x: Value, axis: int) -> list[int]:
@@ -134,6 +135,15 @@ def fake_quant_channels_gradient(
     return _Levels(x, _last(x), low, high, num_bits, narrow_range).gradients(gradient)
 
 
+def _scales(first: float, last: float, low: Value, high: Value) -> tuple[Value, Value]:
+    """The most by which each end of a range can be scaled and stay within the levels."""
+    unbounded = max_finite_value(None, low.dtype)
+    return (
+        hlo.select(first * low > 0, first / low, unbounded),
+        hlo.select(last * high > 0, last / high, unbounded),
+    )
+
+
 @kernel("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
 @halves_in_f32
 def quantize_and_dequantize(
@@ -165,9 +175,7 @@ def quantize_and_dequantize(
     first = float(narrow_range - 2 ** (num_bits - 1) if signed_input else 0)
     last = float(2 ** (num_bits - signed_input) - 1)
     # The range is symmetric about zero, so the end that is further out sets the scale.
-    unbounded = max_finite_value(None, x.dtype)
-    low_scale = hlo.select(first * low > 0, first / low, unbounded)
-    high_scale = hlo.select(last * high > 0, last / high, unbounded)
+    low_scale, high_scale = _scales(first, last, low, high)
     low_decides = low_scale < high_scale
     step = hlo.select(low_decides, low / first, high / last)
     if range_given:
@@ -226,3 +234,45 @@ def dequantize(
     if mode == "MIN_FIRST":
         low = hlo.select(hlo.equal(low, high), low, hlo.round_nearest_away(low / step) * step)
     return ((level - limits.min) * step + low).astype(dtype)
+
+
+@kernel("QuantizeV2", outputs=("output", "output_min", "output_max"))
+def quantize(
+    context: Context,
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    T: DType,
+    mode: str = "MIN_COMBINED",
+    round_mode: str = "HALF_AWAY_FROM_ZERO",
+    narrow_range: bool = False,
+    axis: int = -1,
+    ensure_minimum_range: float = 0.01,
+) -> tuple[Value, Value, Value]:
+    """The range is widened to hold zero, and is returned as it was used."""
+    channel = _channel(x, axis)
+    low, high = _ranges(x, channel, low, high)
+    context.check(~hlo.reduce_any(high < low), "max_range is less than min_range")
+    least_width = hlo.maximum(hlo.maximum(abs(low), abs(high)), 1) * ensure_minimum_range
+    low = hlo.minimum(low, 0)
+    high = hlo.maximum(hlo.maximum(high, low + least_width), 0)
+    limits = np.iinfo(T.numpy)
+    first, last = float(limits.min), float(limits.max)
+    density = ((last - first) / (high - low).astype(hlo.f64)).astype(f32)
+    if mode == "SCALED":
+        first += narrow_range
+        density = hlo.minimum(*_scales(first, last, low, high))
+        low, high = first / density, last / density
+        nearest = hlo.round_nearest_even if round_mode == "HALF_TO_EVEN" else hlo.round_nearest_away
+        level = nearest(hlo.clamp(low, x, high) * density)
+    elif mode == "MIN_FIRST":
+        level = hlo.round_nearest_away(x * density) - (
+            hlo.round_nearest_away(low * density) - first
+        )
+        level = hlo.clamp(first, level, min(last, _LAST_FLOAT_IN_S32))
+    else:
+        level = (hlo.clamp(low, x, high) - low) * density
+        level = hlo.round_nearest_away(level + first) if T.is_signed else level + 0.5
+    shape = hlo.pick(x.shape, channel)
+    return level.astype(T), low.reshape(shape), high.reshape(shape)

@@ -261,6 +261,33 @@ def stateful_normal_between(
     return _normal_between(context, stream, shape, *by_row)
 
 
+def _gamma(stream: Stream, shape: Shape, alpha: Value) -> Value:
+    leading = len(shape) - alpha.rank
+    if leading < 0 or shape[leading:] != alpha.shape:
+        raise Error(f"the shape {list(shape)} must end with that of alpha, {alpha.type}")
+    samples = random.gamma(stream, math.prod(shape[:leading]), alpha.reshape([alpha.size]))
+    return samples.reshape(shape).astype(alpha.dtype)
+
+
+@kernel("StatelessRandomGammaV2")
+def seeded_gamma(sizes: Const, seed: Value, alpha: Value) -> Value:
+    return _gamma(_seeded_stream(seed), _shape(sizes), alpha)
+
+
+@kernel("StatelessRandomGammaV3")
+def keyed_gamma(sizes: Const, key: Value, counter: Value, algorithm: Const, alpha: Value) -> Value:
+    return _gamma(_keyed_stream(key, counter, algorithm), _shape(sizes), alpha)
+
+
+@kernel("RandomGamma")
+def stateful_gamma(
+    context: Context, sizes: Const, alpha: Value, *, seed: int = 0, seed2: int = 0
+) -> Value:
+    shape = _shape(sizes) + alpha.shape
+    stream = _node_stream(context, seed, seed2, math.prod(shape) * WORDS_RESERVED)
+    return _gamma(stream, shape, alpha)
+
+
 @kernel("RandomShuffle")
 def shuffle(context: Context, x: Value, *, seed: int = 0, seed2: int = 0) -> Value:
     if x.size <= 1 or x.shape[0] <= 1:

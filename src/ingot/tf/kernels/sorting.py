@@ -128,6 +128,18 @@ def bucketize(x: Value, *, boundaries: tuple[float, ...]) -> Value:
     return buckets
 
 
+@kernel("BoostedTreesBucketize")
+def bucketize_features(features: list[Value], boundaries: list[Value]) -> list[Value]:
+    """A boundary belongs to the bucket below it, and the last bucket takes all that is above."""
+    buckets = []
+    for feature, ends in zip(features, boundaries):
+        require_rank(ends, 1, "bucket_boundaries")
+        buckets.append(
+            search_sorted(ends[:-1], feature.reshape([feature.shape[0]]), after_equals=False)
+        )
+    return buckets
+
+
 @kernel("InvertPermutation")
 def invert_permutation(context: Context, x: Value) -> Value:
     require_rank(x, 1, "x")

@@ -82,3 +82,40 @@ def test_ordinary_ops_on_the_numbers_of_words_match_tensorflow():
     pair = Pair(arithmetic, tf.TensorSpec([None], tf.string))
     pair.assert_matches(LINES)
     pair.assert_matches(strings([""]))
+
+
+def grouped(x):
+    return tf.RaggedTensor.from_row_lengths(x, [1, 0, x.nrows() - 1])
+
+
+def as_ragged(rank):
+    return tf.RaggedTensorSpec(None, tf.string, rank)
+
+
+ON_ROWS = {
+    "slices": lambda x: (x[:, :2], x[:, -1:], x[1:, ::2], grouped(x)[:, :1, 1:]),
+    "ranges": lambda x: [
+        tf.ragged.range(x.row_lengths(), -1, -2),
+        tf.ragged.range(0.1, tf.cast(x.row_lengths(), tf.float32), 0.3),
+    ],
+    "crosses": lambda x: [
+        cross([x, x.to_sparse(), x.row_lengths()[:, None]])
+        for cross in (tf.ragged.cross, tf.ragged.cross_hashed)
+    ],
+    "filling": lambda x: tf.raw_ops.RaggedFillEmptyRows(
+        value_rowids=x.value_rowids(), values=x.values, nrows=x.nrows(), default_value="?"
+    ),
+    "map to dense": lambda x: tf.map_fn(tf.size, x, fn_output_signature=tf.int32),
+    "map to ragged": lambda x: tf.map_fn(lambda r: r[1:], x, fn_output_signature=as_ragged(0)),
+    "map twice": lambda x: tf.map_fn(
+        lambda r: r[:, :1], grouped(x), fn_output_signature=as_ragged(1)
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", ON_ROWS.values(), ids=ON_ROWS)
+def test_ragged_rows_are_sliced_crossed_and_mapped(function):
+    pair = Pair(lambda x: function(tf.strings.split(x)), tf.TensorSpec([None], tf.string))
+    for texts in (["a b c", "", "d", "e f g h i"], ["", ""]):
+        pair.assert_matches(strings(texts))

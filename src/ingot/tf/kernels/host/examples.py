@@ -12,8 +12,8 @@ import numpy as np
 
 from ingot.errors import Error
 from ingot.tf.formats import files, schema
-from ingot.tf.formats.tensors import STRING, Shape
-from ingot.tf.host.declaring import Gives, defer, elements
+from ingot.tf.formats.tensors import Shape
+from ingot.tf.host.declaring import Gives, defer, elements, kind_of
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, coordinates, splits_of
 from ingot.tf.registry import Const, Context, kernel
 
@@ -105,12 +105,14 @@ def _parse(
         results += [splits_of(lengths, dtype) for (_, lengths), dtype in zip(flats, split_types)]
         return results if len(results) > 1 else results[0]
 
-    def kind(feature: _Feature) -> Gives:
-        return Gives.STRINGS if feature.dtype == STRING else Gives.NUMBERS
-
     counts = [RAGGED_NUMBERS] * len(sparse)
-    gives = [*counts, *(kind(x) | Gives.RAGGED for x in sparse), *counts, *map(kind, dense)]
-    gives += [kind(x) | Gives.RAGGED for x in ragged] + [RAGGED_NUMBERS] * len(ragged)
+    gives = [
+        *counts,
+        *(kind_of(x.dtype) | Gives.RAGGED for x in sparse),
+        *counts,
+        *(kind_of(x.dtype) for x in dense),
+    ]
+    gives += [kind_of(x.dtype) | Gives.RAGGED for x in ragged] + [RAGGED_NUMBERS] * len(ragged)
     return defer(context, parse, inputs, *gives)
 
 

@@ -25,8 +25,9 @@ from ingot.tf.host.declaring import (
     optional_module,
     string_array,
 )
+from ingot.tf.kernels.host import sparse
 from ingot.tf.kernels.host.conversion import integers_behind
-from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE, coordinates
+from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE, coordinates, rows_of, splits_of
 from ingot.tf.registry import Context, Host, kernel
 
 
@@ -103,10 +104,7 @@ def _feature_hashes(features: np.ndarray) -> np.ndarray:
     return hashes.reshape(features.shape)
 
 
-_SPARSE_OUTPUTS = ("output_indices", "output_values", "output_shape")
-
-
-@kernel("SparseCross", outputs=_SPARSE_OUTPUTS)
+@kernel("SparseCross", outputs=sparse.OUTPUTS)
 def sparse_cross(
     context: Context,
     inputs: list[object],
@@ -124,15 +122,12 @@ def sparse_cross(
 
     def cross(*arrays: np.ndarray) -> Sequence[np.ndarray]:
         indices, crosses, shape = _combinations(arrays, N, _feature_hashes)
-        columns = np.array(crosses, np.uint64).reshape(len(crosses), len(arrays) - 2 * N).T
-        start = np.full(len(crosses), seed, np.uint64)
-        hashes = functools.reduce(combine_fingerprints, columns, start)
-        return indices, (hashes % count).astype(np.int64), shape
+        return indices, _hash_crosses(crosses, seed, count), shape
 
     return defer(context, cross, inputs, *[RAGGED_NUMBERS] * 3)
 
 
-@kernel("SparseCrossV2", outputs=_SPARSE_OUTPUTS)
+@kernel("SparseCrossV2", outputs=sparse.OUTPUTS)
 def sparse_cross_text(context: Context, inputs: list[object], *, N: int) -> Sequence[Any]:
     """The last input is the separator."""
 
@@ -141,6 +136,48 @@ def sparse_cross_text(context: Context, inputs: list[object], *, N: int) -> Sequ
         return indices, string_array(map(arrays[-1].item().join, crosses)), shape
 
     return defer(context, cross, inputs, *SPARSE)
+
+
+@kernel("RaggedCross", outputs=("output_values", "output_row_splits"))
+def ragged_cross(
+    context: Context,
+    inputs: list[object],
+    *,
+    input_order: str,
+    hashed_output: bool,
+    num_buckets: int,
+    hash_key: int,
+    out_row_splits_type: np.dtype,
+) -> Sequence[Any]:
+    """`input_order` has a letter for each column: R for ragged, S for sparse and D for dense."""
+    convert = _feature_hashes if hashed_output else _feature_texts
+    counts = [input_order.count(letter) for letter in "RRSSS"]
+
+    def cross(*arrays: np.ndarray) -> Sequence[np.ndarray]:
+        rest = iter(arrays)
+        values, splits, indices, entries, shapes = (list(itertools.islice(rest, n)) for n in counts)
+        columns = {
+            "R": map(rows_of, map(convert, values), splits),
+            "S": map(_rows, indices, map(convert, entries), shapes),
+            "D": (convert(dense).tolist() for dense in rest),
+        }
+        ordered = [next(columns[letter]) for letter in input_order]
+        rows = [list(itertools.product(*row)) for row in zip(*ordered, strict=True)]
+        crosses = list(itertools.chain.from_iterable(rows))
+        if hashed_output:
+            results = _hash_crosses(crosses, hash_key % 2**64, num_buckets or 2**63 - 1)
+        else:
+            results = string_array(map(b"_X_".join, crosses))
+        return results, splits_of(list(map(len, rows)), out_row_splits_type)
+
+    kind = Gives.NUMBERS if hashed_output else Gives.STRINGS
+    return defer(context, cross, inputs, kind | Gives.RAGGED, RAGGED_NUMBERS)
+
+
+def _hash_crosses(crosses: list[tuple[Any, ...]], seed: int, count: int) -> np.ndarray:
+    start = np.full(len(crosses), seed, np.uint64)
+    hashes = functools.reduce(combine_fingerprints, np.array(crosses, np.uint64).T, start)
+    return (hashes % count).astype(np.int64)
 
 
 def _combinations(

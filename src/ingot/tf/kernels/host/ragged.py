@@ -16,6 +16,9 @@ RAGGED_NUMBERS = Gives.NUMBERS | Gives.RAGGED
 SPARSE = (RAGGED_NUMBERS, Gives.MOVED | Gives.RAGGED, RAGGED_NUMBERS)
 """What is known of a sparse tensor's indices, values and shape."""
 
+_INT64 = np.dtype(np.int64)
+_MOST_VALUES = 2**31 - 1
+
 
 def splits_of(lengths: Sequence[int], dtype: Any = np.int64) -> np.ndarray:
     """Where each row starts, and where the last one ends."""
@@ -135,6 +138,57 @@ def ragged_gather(context: Context, inputs: list[object], *, OUTPUT_RAGGED_RANK:
         return [*results, values[chosen]]
 
     return defer(context, gather, inputs, *[RAGGED_NUMBERS] * OUTPUT_RAGGED_RANK, SPARSE[1])
+
+
+@host_kernel(
+    "RaggedRange", gives=[RAGGED_NUMBERS] * 2, outputs=("rt_nested_splits", "rt_dense_values")
+)
+def ragged_range(
+    starts: np.ndarray, limits: np.ndarray, deltas: np.ndarray, *, Tsplits: np.dtype = _INT64
+) -> Sequence[np.ndarray]:
+    inputs = starts, limits, deltas
+    if max(x.ndim for x in inputs) > 1 or len({x.shape for x in inputs} - {()}) > 1:
+        raise Error("starts, limits and deltas must be scalars, or vectors of one length")
+    starts, limits, deltas = np.broadcast_arrays(*map(np.atleast_1d, inputs))
+    if not deltas.all():
+        raise Error("a delta is zero")
+    if starts.dtype.kind == "f":
+        counts = np.ceil((limits - starts) / deltas)
+    else:
+        counts = -((starts.astype(np.int64) - limits) // deltas)
+    counts = counts.clip(0)
+    if not counts.sum(dtype=float) < _MOST_VALUES:
+        raise Error(f"the ranges may have {_MOST_VALUES:,} elements at most")
+    counts = counts.astype(np.int64)
+    splits = np.append(0, counts.cumsum())
+    if starts.dtype.kind == "f":  # TensorFlow adds each step to the last, so roundings build up.
+        rows = [
+            np.append(x, np.full(n, step))[:n].cumsum()
+            for x, step, n in zip(starts, deltas, counts)
+        ]
+        return splits.astype(Tsplits), np.concatenate([starts[:0], *rows])
+    steps = np.arange(splits[-1]) - splits[:-1].repeat(counts)
+    values = starts.repeat(counts) + steps * deltas.repeat(counts)
+    return splits.astype(Tsplits), values.astype(starts.dtype)
+
+
+@host_kernel(
+    "RaggedFillEmptyRows",
+    gives=[*SPARSE[:2], RAGGED_NUMBERS, RAGGED_NUMBERS],
+    outputs=("output_value_rowids", "output_values", "empty_row_indicator", "reverse_index_map"),
+)
+def fill_empty_rows(
+    rows: np.ndarray, values: np.ndarray, height: np.ndarray, default: np.ndarray
+) -> Sequence[np.ndarray]:
+    """Group the values by row, and give each row that has none the default."""
+    require_within(rows, height.item(), "the rows")
+    if values.shape != rows.shape:
+        raise Error(f"{list(rows.shape)} rows do not fit {list(values.shape)} values")
+    is_empty = np.bincount(rows, minlength=height.item()) == 0
+    joined = np.append(rows, np.flatnonzero(is_empty))
+    filled = np.append(values, np.broadcast_to(default, len(joined) - len(rows)))
+    order = joined.argsort(kind="stable")
+    return joined[order], filled[order], is_empty, order.argsort()[: len(values)]
 
 
 def require_within(indices: np.ndarray, size: int, name: str) -> None:

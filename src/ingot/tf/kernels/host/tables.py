@@ -15,7 +15,7 @@ from ingot.lib.lookup import look_up
 from ingot.tf.formats.tensors import STRING, Shape
 from ingot.tf.graph.library import Graph
 from ingot.tf.host import deferred
-from ingot.tf.host.declaring import Gives, boxed, defer
+from ingot.tf.host.declaring import Gives, boxed, defer, kind_of
 from ingot.tf.host.mutable_table import Changes, MutableTable
 from ingot.tf.host.table import Table, read_column, read_lines
 from ingot.tf.kernels.host.tokens import packed
@@ -146,10 +146,6 @@ def _read(
     return defer(context, read, [handle.changes(context), *inputs], *gives, is_pure=False)
 
 
-def _kind(dtype: np.dtype) -> Gives:
-    return Gives.STRINGS if dtype == STRING else Gives.NUMBERS
-
-
 @kernel("LookupTableInsert", "LookupTableInsertV2")
 def insert(context: Context, handle: TableHandle, keys: Any, values: Any) -> None:
     _change(context, handle, MutableTable.insert, keys, values)
@@ -221,7 +217,9 @@ def import_text_file(
 def find(context: Context, handle: TableHandle, keys: object, default: object) -> Any:
     table, coerce = handle.contents(context), context.translator.coerce
     if isinstance(table, MutableTable):
-        return _read(context, handle, MutableTable.find, [keys, default], _kind(handle.value_dtype))
+        return _read(
+            context, handle, MutableTable.find, [keys, default], kind_of(handle.value_dtype)
+        )
     if handle.value_dtype == STRING:
         return defer(context, table.find, [keys, default], Gives.STRINGS)
     if isinstance(keys, deferred.OnHost):
@@ -241,6 +239,6 @@ def size(context: Context, handle: TableHandle) -> Any:
 def export(context: Context, handle: TableHandle) -> Sequence[Any]:
     table = handle.contents(context)
     if isinstance(table, MutableTable):
-        gives = (_kind(dtype) | Gives.RAGGED for dtype in (handle.key_dtype, handle.value_dtype))
+        gives = (kind_of(dtype) | Gives.RAGGED for dtype in (handle.key_dtype, handle.value_dtype))
         return _read(context, handle, MutableTable.export, [], *gives)
     return table.keys, table.values
