@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
-from rewritten import ADD, assert_keeps, assert_rewrites, names, parse
+from rewritten import ADD, assert_keeps, assert_rewrites, names, noise, parse
 
+import ingot
+from ingot import hlo
 from ingot.passes.simplify import simplify
 
 X = "x = f32[2,6] parameter(0);"
@@ -95,3 +98,29 @@ def test_it_leaves_alone(name):
 def test_a_huge_array_is_not_folded_into_a_constant():
     body = "a = s32[100000,100000] iota(), iota_dimension=0; ROOT b = s32[100000,100000] add(a, a)"
     assert names(simplify(parse(body))) == ["iota", "add"]
+
+
+@pytest.mark.parametrize("start", [-1, 0, 2, 3])
+@pytest.mark.parametrize("combiner", ["add(a, b)", "copy(b)"])
+def test_a_scatter_at_one_known_place_becomes_an_update(start, combiner):
+    before = parse(
+        f"""x = f32[4,2] parameter(0); y = f32[2,2] parameter(1); i = s32[1] constant({{{start}}})
+        ROOT z = f32[4,2] scatter(x, i, y), update_window_dims={{0,1}}, inserted_window_dims={{}},
+            scatter_dims_to_operand_dims={{0}}, index_vector_dim=0, to_apply=add""",
+        ADD.replace("add(a, b)", combiner),
+    )
+    after, arrays = simplify(before), noise((4, 2), (2, 2))
+    assert "scatter" not in names(after)
+    np.testing.assert_array_equal(hlo.interpret(after, *arrays), hlo.interpret(before, *arrays))
+
+
+def test_a_scatter_with_empty_index_vectors_still_updates():
+    before = parse(
+        """x = f32[2] parameter(0); y = f32[3,2] parameter(1); i = s32[3,0] parameter(2)
+        ROOT z = f32[2] scatter(x, i, y), update_window_dims={1}, inserted_window_dims={},
+            scatter_dims_to_operand_dims={}, index_vector_dim=1, to_apply=add""",
+        ADD,
+    )
+    x, y = noise((2,), (3, 2))
+    (result,) = ingot.compile(before, cache_dir="")(x, y, np.zeros((3, 0), "int32"))
+    np.testing.assert_allclose(result, x + y.sum(0), rtol=1e-6)

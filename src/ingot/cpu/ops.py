@@ -50,6 +50,19 @@ class PairProducts(ops.Binary):
         return (left.astype(np.float32) * right.astype(np.float32)).sum(-1)
 
 
+class Blank(Value):
+    """An array that holds nothing in particular, because it is overwritten before it is read."""
+
+    name = "blank"
+    result_type: ArrayType
+
+    def infer(self) -> Type:
+        return self.result_type
+
+    def evaluate(self) -> np.ndarray:  # type: ignore[override]
+        return np.zeros(self.shape)
+
+
 class Mix(Value):
     """A small constant matrix applied along one axis. Emitters unroll it and skip its zeros."""
 

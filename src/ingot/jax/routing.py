@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import time
 import warnings
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,6 +82,18 @@ def _switch(is_enabled: bool) -> None:
         jax.clear_caches()
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A compile makes many objects, and each full collection would walk all of JAX's too."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _serve(request: internals.Request) -> Any:
     is_marked = MARK in request.name
     if not (is_marked or (_is_enabled and request.is_for_cpu)):
@@ -88,11 +103,12 @@ def _serve(request: internals.Request) -> Any:
     try:
         if not request.is_for_cpu or len(request.devices) > 1:
             raise UnsupportedError("ingot runs a program on one CPU device")
-        computation = inline(read_module(internals.as_xla_computation(request.module)))
-        if is_marked or not is_slight(computation):
-            executable = load(request, computation, options)
-        else:
-            reason = "it is too slight to repay a compile"
+        with _collector_paused():
+            computation = inline(read_module(internals.as_xla_computation(request.module)))
+            if is_marked or not is_slight(computation):
+                executable = load(request, computation, options)
+            else:
+                reason = "it is too slight to repay a compile"
     except Error as error:
         reason = str(error)
     except Exception as error:  # XLA can still run what a fault in ingot would have stopped.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 
@@ -10,7 +11,8 @@ from ingot.errors import Error, UnsupportedError
 from ingot.hlo import ArrayType, Value, ops
 from ingot.hlo.value import require
 from ingot.lib import linalg
-from ingot.lib.linalg import matrices
+from ingot.lib.linalg import matrices, small
+from ingot.lib.linalg.householder import apply_reflections
 
 ARGMAX = "argmax_float_1d_xla_impl"
 _UNAMBIGUOUS = ("potrf", "trsm", "getrf")
@@ -41,7 +43,11 @@ def is_best_generated(call: ops.CustomCall) -> bool:
     routine = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", call.custom_call_target)
     if not routine or routine[1] not in _UNAMBIGUOUS:
         return False
-    return all(max(x.shape[-2:]) <= 8 for x in call.arguments)
+    return _is_small(call.arguments[0])
+
+
+def _is_small(a: Value) -> bool:
+    return a.size > 0 and max(a.shape[-2:]) <= small.LARGEST
 
 
 def _argmax(call: ops.CustomCall) -> Value:
@@ -62,7 +68,7 @@ def _argmax(call: ops.CustomCall) -> Value:
 
 
 class _Options(dict[str, str]):
-    """LAPACK's one-letter arguments, which JAX writes as in `{uplo = 76 : ui8}`."""
+    """LAPACK's flags and one-letter arguments, which JAX writes as in `{uplo = 76 : ui8}`."""
 
     def __missing__(self, name: str) -> str:
         raise Error(f"its backend_config lacks {name}")
@@ -78,7 +84,9 @@ def _lapack(
     is_valid = is_valid and all(x.dtype.kind in hlo.Kind.INEXACT for x in operands)
     require(is_valid, f"it cannot take ({', '.join(str(x.type) for x in operands)})")
     codes = re.findall(r"(\w+) = (\d{2}) :", call.backend_config)
-    results = routine(_Options((name, chr(int(code))) for name, code in codes), *operands)
+    options = _Options(re.findall(r"(\w+) = (true|false)", call.backend_config))
+    options.update((name, chr(int(code))) for name, code in codes)
+    results = routine(options, *operands)
     return results[0] if len(results) == 1 else hlo.make_tuple(results)
 
 
@@ -88,26 +96,47 @@ def _info(vectors: Value) -> Value:
 
 
 def _potrf(options: _Options, a: Value) -> list[Value]:
-    factor = linalg.cholesky(a, lower=options["uplo"] == "L")
+    lower = options["uplo"] == "L"
+    if _is_small(a):
+        (factor,) = small.across_lanes(small.cholesky, a if lower else matrices.transpose(a))
+        factor = factor if lower else matrices.transpose(factor)
+    else:
+        factor = linalg.cholesky(a, lower)
     return [factor, _info(matrices.diagonal(factor))]
 
 
 def _trsm(options: _Options, a: Value, b: Value) -> list[Value]:
-    transposes = {"T": "TRANSPOSE", "C": "ADJOINT"}
-    x = linalg.triangular_solve(
-        a,
-        b,
-        left_side=options["side"] == "L",
-        lower=options["uplo"] == "L",
-        unit_diagonal=options["diag"] == "U",
-        transpose_a=transposes.get(options["trans_x"], "NO_TRANSPOSE"),
-    )
-    return [x]
+    is_left, lower = options["side"] == "L", options["uplo"] == "L"
+    if options["trans_x"] == "C":
+        a = hlo.conjugate(a)
+    if (options["trans_x"] != "N") == is_left:
+        a, lower = matrices.transpose(a), not lower
+    b = b if is_left else matrices.transpose(b)
+    form = {"lower": lower, "unit_diagonal": options["diag"] == "U"}
+    hlo.triangular_solve(a, b)  # Its shape rule checks the arguments.
+    if _is_small(a):
+        (x,) = small.across_lanes(functools.partial(small.substitute, **form), a, b)
+    else:
+        x = linalg.triangular_solve(a, b, lower=lower, unit_diagonal=form["unit_diagonal"])
+    return [x if is_left else matrices.transpose(x)]
 
 
 def _getrf(_: _Options, a: Value) -> list[Value]:
-    lu = linalg.lu(a)
-    return [lu.factors, lu.pivots + 1, lu.is_singular.astype(hlo.s32)]
+    if _is_small(a):
+        factors, pivots = small.across_lanes(small.lu, a)
+        pivots = pivots[..., 0]
+    else:
+        lu = linalg.lu(a)
+        factors, pivots = lu.factors, lu.pivots
+    is_singular = hlo.reduce_any(hlo.equal(matrices.diagonal(factors), 0), -1)
+    return [factors, pivots + 1, is_singular.astype(hlo.s32)]
+
+
+def _ormqr(options: _Options, packed: Value, taus: Value, c: Value) -> list[Value]:
+    is_inverse = options["transpose"] == "true"
+    if options["left"] == "true":
+        return [apply_reflections(packed, taus, c, is_inverse)]
+    return [matrices.adjoint(apply_reflections(packed, taus, matrices.adjoint(c), not is_inverse))]
 
 
 def _orgqr(_: _Options, packed: Value, taus: Value) -> list[Value]:
@@ -135,6 +164,7 @@ _LAPACK: dict[str, tuple[Sequence[int], Callable[..., list[Value]]]] = {
     "getrf": ([2], _getrf),
     "geqrf": ([2], lambda _, a: list(linalg.reflections(a))),
     **dict.fromkeys(["orgqr", "ungqr"], ([2, 1], _orgqr)),
+    **dict.fromkeys(["ormqr", "unmqr"], ([2, 1, 2], _ormqr)),
     **dict.fromkeys(["syevd", "heevd"], ([2], _syevd)),
     **dict.fromkeys(["gesdd", "gesvd"], ([2], _gesdd)),
     "gtsv": ([1, 1, 1, 2], _gtsv),

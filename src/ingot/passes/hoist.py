@@ -14,6 +14,7 @@ from ingot.passes.invariance import (
     is_quick_to_interpret,
     with_parameters,
 )
+from ingot.passes.loops import most_turns
 
 _VIEWS = ops.DynamicSlice | ops.Reshape | ops.Slice
 
@@ -59,7 +60,9 @@ def hoist(computation: Computation, fixed: Iterable[Value] = ()) -> Computation:
 
 
 def _can_leave_a_loop(op: Value) -> bool:
-    """An inner loop might never end on values that the outer one would not have given it."""
+    """An open-ended loop might never end on values that the outer one would not have given it."""
+    if isinstance(op, ops.While) and most_turns(op) is not None:
+        return all(_can_leave_a_loop(x) for inner in op.computations for x in inner.ops)
     return not has_captures(op) and not isinstance(op, ops.CustomCall)
 
 

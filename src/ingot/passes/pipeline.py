@@ -17,6 +17,7 @@ from ingot.passes.recurrence import batch_projections
 from ingot.passes.simplify import simplify
 from ingot.passes.sink_messages import sink_messages
 from ingot.passes.split_complex import split_complex
+from ingot.passes.unroll import unroll
 from ingot.passes.weights import Split, split_weights
 
 
@@ -34,6 +35,8 @@ PASSES: list[Callable[[Computation], Computation]] = [
     inline,
     expand,
     split_complex,
+    simplify,
+    unroll,
     simplify,
     _simplify_loops,
     decide_comparisons,

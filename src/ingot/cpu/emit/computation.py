@@ -18,7 +18,7 @@ from ingot.cpu.emit.scatter import emit_scatter, is_serial_scatter
 from ingot.cpu.emit.sorting.sort import emit_sort
 from ingot.cpu.emit.sorting.top_k import emit_top_k
 from ingot.cpu.index import dense_strides
-from ingot.cpu.ops import Tiled
+from ingot.cpu.ops import Blank, Tiled
 from ingot.cpu.plan.assembly import is_assembled
 from ingot.cpu.plan.buffers import Storage, lay_out
 from ingot.cpu.plan.kernel import Kernel
@@ -96,6 +96,7 @@ def _is_alias(frame: Frame, kernel: Kernel) -> bool:
 
 
 _EMITTERS: dict[type[Value], Callable[[Frame, Kernel], None]] = {
+    Blank: lambda *_: None,
     ops.Check: emit_check,
     ops.Conditional: partial(emit_conditional, emit_computation),
     ops.CustomCall: emit_custom_call,

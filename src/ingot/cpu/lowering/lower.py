@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ingot.cpu.lowering.bitcast import lower_bitcast
+from ingot.cpu.lowering.blanks import leave_blank
 from ingot.cpu.lowering.convolution import lower_convolution
 from ingot.cpu.lowering.dot import lower_dot
 from ingot.cpu.lowering.layout import absorb_transposes
 from ingot.cpu.lowering.maps import share_maps
 from ingot.cpu.lowering.reduction import lower_reduce, lower_reduce_window
+from ingot.cpu.lowering.scalars import scalarise
 from ingot.cpu.lowering.selection import lower_select_and_scatter
 from ingot.cpu.lowering.tiling import tile
 from ingot.cpu.lowering.top_k import lower_top_k
@@ -28,9 +30,10 @@ def lower(split: Split, target: Target, threads: int) -> Split:
     fixed = split.weight_parameters
     main = tile(share_maps(split.main, threads), fixed, target, threads)
     main = apply_winograd(main, fixed, target)
-    main = simplify(hoist(main, fixed))
+    main = simplify(hoist(scalarise(main, target), fixed))
     main = absorb_transposes(simplify(_lowered(main, fixed, target)))
-    return split_again(split, simplify(hoist(main, fixed)))
+    split = split_again(split, simplify(hoist(main, fixed)))
+    return Split(leave_blank(split.main), split.weights)
 
 
 def _lowered(computation: Computation, fixed: Iterable[Value], target: Target) -> Computation:

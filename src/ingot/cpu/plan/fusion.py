@@ -109,7 +109,8 @@ class _Fuser:
             isinstance(source, ops.Parameter | ops.GetTupleElement) or len(self.users[source]) > 1
         )
         is_narrower = op.dtype.itemsize < large[0].dtype.itemsize
-        return len(large) == 1 and not is_narrower and (is_in_memory or source in self.cheap)
+        is_one_array = len({_behind_slices(x) for x in large}) == 1  # As in a stencil.
+        return is_one_array and not is_narrower and (is_in_memory or source in self.cheap)
 
     def _must_store(self, op: Value, visits: dict[Visit, Demand]) -> bool:
         if op in self.stored or op in self.whole or op in self.overwritten:
@@ -196,6 +197,10 @@ class _Fuser:
         picks = {x.index: x for x in self.users.get(op, ()) if isinstance(x, ops.GetTupleElement)}
         elements = (picks.get(at, element) for at, element in enumerate(op))
         return [result for element in elements for result in self._results(element)]
+
+
+def _behind_slices(op: Value) -> Value:
+    return op.operand if isinstance(op, ops.Slice) else op
 
 
 def can_write_strided(op: Value) -> bool:

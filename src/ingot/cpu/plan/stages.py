@@ -15,13 +15,14 @@ STRIP_TURNS = 32
 _STAGE_LENGTH = 24
 """In instructions along the longest chain."""
 _MOST_HANDED_ON = 8
+_IN_STEP = ops.BitcastConvert | ops.Elementwise | ops.Reshape
 
 
 def handed_on(kernel: Kernel) -> list[list[Value]]:
     """For each stage but the last, the values that it keeps for later ones."""
 
     def is_outside(op: Value) -> bool:
-        is_in_step = isinstance(op, ops.Elementwise | ops.Reshape) or op in kernel.outputs
+        is_in_step = isinstance(op, _IN_STEP) or op in kernel.outputs
         return op not in kernel.members or not is_in_step or op.size != kernel.op.size
 
     if kernel.reductions or kernel.starts_from:

@@ -58,8 +58,8 @@ def product_of_reflections(packed: Value, taus: Value, width: int) -> Value:
     )
 
 
-def apply_reflections(packed: Value, taus: Value, x: Value) -> Value:
-    """`q @ x`."""
+def apply_reflections(packed: Value, taus: Value, x: Value, inverse: bool = False) -> Value:
+    """`q @ x`, or `adjoint(q) @ x`."""
     steps, height = taus.shape[-1], x.shape[-2]
     if not (x.size and steps):
         return x
@@ -68,9 +68,9 @@ def apply_reflections(packed: Value, taus: Value, x: Value) -> Value:
     taus = hlo.pad_axis(taus, 0, -1, 0, padding)
 
     def apply_block(number: Operand, x: Value) -> list[Value]:
-        start = (count - 1 - hlo.as_value(number)) * block
+        start = hlo.as_value(number if inverse else count - 1 - hlo.as_value(number)) * block
         panel, some_taus = columns(vectors, start, block), columns(taus, start, block)
-        return [_apply_block(panel, some_taus, start, x, inverse=False)]
+        return [_apply_block(panel, some_taus, start, x, inverse)]
 
     (x,) = matrices.for_blocks(count, apply_block, [matrices.padded(x, padding, 0)])
     return x[..., :height, :]

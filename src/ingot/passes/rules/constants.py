@@ -31,7 +31,7 @@ def empty_operand(op: Op) -> Value | None:
             return hlo.full(op.shape, fill)
         case ops.DynamicUpdateSlice(operand):
             return operand
-        case ops.Scatter(inputs):
+        case ops.Scatter(inputs) if not (inputs[0].size and op.updates[0].size):
             return inputs[0] if len(inputs) == 1 else hlo.make_tuple(inputs)
         case ops.Reduction(inputs, initial):
             filled = [hlo.full(op.reduced_shape(inputs[0].shape), first) for first in initial]

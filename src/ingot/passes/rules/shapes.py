@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
+import numpy as np
+
 from ingot import hlo
 from ingot.hlo import Shape, Value, ops
 from ingot.passes.rewriting import rewrite
@@ -205,6 +207,27 @@ def read_what_was_just_written(op: ops.DynamicSlice) -> Value | None:
 @rewrite(ops.DynamicUpdateSlice)
 def update_of_everything(op: ops.DynamicUpdateSlice) -> Value | None:
     return op.update if op.update.shape == op.shape else None
+
+
+@rewrite(ops.Scatter)
+def scatter_at_one_known_place(op: ops.Scatter) -> Value | None:
+    """JAX writes `x.at[0].set(y)` as a scatter."""
+    index, windows, combiner = hlo.literal_of(op.indices), op.windows, op.to_apply
+    operand = op.inputs[0]
+    is_static = all(isinstance(size, int) for size in (*operand.shape, *op.updates[0].shape))
+    if index is None or len(op.inputs) > 1 or not is_static or windows.batch_axes:
+        return None
+    given = dict(zip(windows.mapped, np.broadcast_to(index, op.indices.shape).ravel().tolist()))
+    starts = [given.get(axis, 0) for axis in range(operand.rank)]
+    limits = [start + size for start, size in zip(starts, op.window_sizes)]
+    if min(starts, default=0) < 0 or any(end > size for end, size in zip(limits, operand.shape)):
+        return operand
+    update = op.updates[0].reshape(op.window_sizes)
+    if isinstance(combiner.root, ops.Binary) and combiner.root.operands == combiner.parameters:
+        update = combiner.root.with_operands([hlo.slice(operand, starts, limits), update])
+    elif combiner.root is not combiner.parameters[1]:
+        return None
+    return hlo.dynamic_update_slice(operand, update, starts)
 
 
 @rewrite(ops.GetTupleElement)
