@@ -53,6 +53,11 @@ class Cell:
         self.initial = initial
         self.depth = depth
 
+    @property
+    def parts(self) -> tuple[Cell, ...]:
+        """The cells that an op which is given this handle may change."""
+        return (self,)
+
     def get(self) -> Any:
         return self._contents[self] if self in self._contents else self.initial()
 

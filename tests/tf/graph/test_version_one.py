@@ -111,6 +111,37 @@ def test_a_tensor_array_may_gather_elements_of_different_sizes():
     assert_matches(graph, [x], [y], [ints([3, 0, 2, 1])], [ints([0, 0, 0, 5])])
 
 
+@pytest.mark.parametrize("grows", [False, True])
+@pytest.mark.parametrize("infer_shape", [False, True])
+def test_a_tensor_array_is_misused_just_where_it_is_in_tensorflow(grows, infer_shape):
+    with v1_graph() as graph:
+        places = v1.placeholder(tf.int32, [4])
+        array = tf.TensorArray(tf.int32, 1 if grows else 5, grows, infer_shape=infer_shape)
+        array = array.scatter([0], [7])
+        step = lambda i, array: (i + 1, array.write(places[i], i))  # noqa: E731
+        y = tf.while_loop(lambda i, _: i < 3, step, (0, array))[1].read(places[3])
+    function = assert_matches(graph, [places], [y], [ints([4, 1, 2, 1])], [ints([1, 2, 3, 0])])
+    refused = [([4, 1, 4, 1], "4 has been written"), ([1, 0, 2, 1], "0 has been written")]
+    if infer_shape:
+        assert_matches(graph, [places], [y], [ints([4, 1, 2, 3])])
+    else:
+        refused.append(([4, 1, 2, 3], "never written"))
+    for given, message in refused:
+        with v1.Session(graph=graph) as session, pytest.raises(tf.errors.InvalidArgumentError):
+            session.run(y, {places: given})
+        with pytest.raises(ingot.Error, match=message):
+            function(ints(given))
+
+
+def test_a_scatter_may_not_write_an_element_of_a_tensor_array_again():
+    with v1_graph() as graph:
+        place = v1.placeholder(tf.int32, [])
+        y = tf.TensorArray(tf.int32, 3).write(place, 1).scatter([2, 0], [5, 6]).stack()
+    function = assert_matches(graph, [place], [y], [ints(1)])
+    with pytest.raises(ingot.Error, match="written already"):
+        function(ints(2))
+
+
 def test_a_tensor_inside_a_loop_cannot_be_fetched():
     with v1_graph() as graph:
         tf.while_loop(lambda i: i < 3, lambda i: [tf.add(i, 1, "next")], [0])

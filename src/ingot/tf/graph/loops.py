@@ -119,7 +119,8 @@ class _Loop:
         for at, value in enumerate(variables):
             self._add(value, is_fixed=at in self.invariants)
         # A stack or an array that can grow must know from the start that it is in a loop.
-        for cell in dict.fromkeys(x for x in variables if isinstance(x, Cell)):
+        handles = (x for x in variables if isinstance(x, Cell))
+        for cell in dict.fromkeys(part for handle in handles for part in handle.parts):
             if not isinstance(cell, Variable) and cell.get().packed() is not None:
                 self._add_cell(cell)
 

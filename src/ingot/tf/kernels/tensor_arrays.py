@@ -26,33 +26,75 @@ class ListCell(Cell):
         super().__init__(translator.contents, lambda: items, depth)
 
 
+class WriteRecord(ListCell):
+    """Which elements of an array have been written: a list of flags that grows with it."""
+
+    def mark(self, translator: Translator, index: Index, grow: bool) -> None:
+        flags: TensorList = self.get()
+        marked = flags.set(translator, index, hlo.constant(True), grow)
+        is_new = index >= flags.length
+        if is_new is not True:
+            # An index past the end reads some other flag, which then does not count.
+            reaching = replace(flags.packed_or_loose(translator, index), length=marked.length)
+            is_free = ~reaching.get(translator, index) | is_new
+            translator.builder.check(is_free, "element ", index, " has been written already")
+        self.set(marked)
+
+    def mark_all(self, translator: Translator, indices: np.ndarray, grow: bool) -> None:
+        if len(np.unique(indices)) < len(indices):
+            raise Error(f"the indices {indices.tolist()} would write an element twice")
+        flags, true = self.get(), hlo.full(indices.shape, True)
+        marked = tensor_lists.scattered(translator, flags, indices, true, grow)
+        if (old := flags.packed()).buffer is not None:
+            places = hlo.constant(indices)
+            is_taken = hlo.take(old.buffer, places) & (places < old.length)
+            translator.builder.check(
+                ~hlo.reduce_any(is_taken), "an element has been written already"
+            )
+        self.set(marked)
+
+
 class TensorArray(ListCell):
     grows = False
     accumulates = False
     """Whether writing adds to an element, as in the array that holds another's gradient."""
     split_count = 0
     """How many elements came from a split. A gradient concatenates just those."""
+    record: WriteRecord | None = None
+    """None for a gradient, and once something that keeps no record has written."""
+    has_zeros = True
+    """Whether an element that was never written reads as zeros, which takes a known shape."""
 
     def __init__(self, translator: Translator, items: TensorList, depth: int) -> None:
         super().__init__(translator, items, depth)
         self.gradients: dict[str, TensorArray] = {}
 
+    @property
+    def parts(self) -> tuple[Cell, ...]:
+        return (self,) if self.record is None else (self, self.record)
+
     def write(self, translator: Translator, index: Index, item: Any) -> None:
         items: TensorList = self.get()
-        is_set = _is_set(items, index)
-        if self.accumulates and is_set is not False:
+        if self.accumulates and not _is_known_unset(items, index):
             item = translator.coerce(item, Value)
             item += items.get(translator, index, item.shape)
-        elif is_set:
-            raise Error(f"element {index} has been written already")
         self.set(items.set(translator, index, item, self.grows))
+        if self.record is not None:
+            self.record.mark(translator, index, self.grows)
+
+    def require_readable(self, translator: Translator, indices: Value) -> None:
+        if self.record is not None and not self.has_zeros and indices.size:
+            flags = tensor_lists.gathered(translator, self.record.get(), indices.reshape([-1]), ())
+            translator.builder.check(
+                hlo.reduce_all(translator.coerce(flags, Value)),
+                "an element that was never written is read, and the array has no element shape",
+            )
 
 
-def _is_set(items: TensorList, index: Index) -> bool | None:
-    """Whether an element has been written, if that can be told."""
+def _is_known_unset(items: TensorList, index: Index) -> bool:
     if isinstance(items, LooseList) and isinstance(index, int):
-        return 0 <= index < len(items.items) and items.items[index] is not None
-    return None
+        return not 0 <= index < len(items.items) or items.items[index] is None
+    return False
 
 
 def _flow() -> Value:
@@ -67,11 +109,16 @@ def tensor_array(
     dtype: np.dtype,
     element_shape: tensors.Shape = None,
     dynamic_size: bool = False,
+    identical_element_shapes: bool = False,
 ) -> tuple[TensorArray, Value]:
     translator = context.translator
     items = tensor_lists.unset(translator, dtype, element_shape, size)
     array = TensorArray(translator, items, len(translator.builder.traces))
     array.grows = dynamic_size
+    flags = tensor_lists.unset(translator, np.dtype(bool), (), size)
+    array.record = WriteRecord(translator, flags, array.depth)
+    is_shape_given = element_shape is not None and None not in element_shape
+    array.has_zeros = is_shape_given or identical_element_shapes
     return array, _flow()
 
 
@@ -94,7 +141,9 @@ def size(array: TensorArray, flow: Value) -> Value:
 
 @kernel("TensorArrayReadV3")
 def read(context: Context, array: TensorArray, index: Value, flow: Value) -> list[Any]:
-    return [array.get().get(context.translator, as_index(context.translator, index))]
+    item = array.get().get(context.translator, as_index(context.translator, index))
+    array.require_readable(context.translator, index)
+    return [item]
 
 
 @kernel("TensorArrayWriteV3")
@@ -112,7 +161,10 @@ def gather(
     *,
     element_shape: tensors.Shape = None,
 ) -> Any:
-    return tensor_lists.gathered(context.translator, array.get(), indices, element_shape)
+    rows = tensor_lists.gathered(context.translator, array.get(), indices, element_shape)
+    if element_shape is None or None in element_shape:
+        array.require_readable(context.translator, indices)
+    return rows
 
 
 @kernel("TensorArrayScatterV3")
@@ -120,6 +172,8 @@ def scatter(context: Context, array: TensorArray, indices: Const, rows: Any, flo
     translator, items = context.translator, array.get()
     if not array.accumulates:
         array.set(tensor_lists.scattered(translator, items, indices, rows, array.grows))
+        if array.record is not None:
+            array.record.mark_all(translator, indices, array.grows)
         return flow
     rows = translator.coerce(rows, Value)
     if (

@@ -150,4 +150,5 @@ def scatter_array(context: Context, array: TensorArray, indices: Any, rows: Any,
     ):
         raise Declined
     array.set(replace(unstacked(context.translator, rows, old.element_shape), hold=old.hold))
+    array.record = None
     return flow

@@ -207,7 +207,7 @@ def run_on_host(
     for at in carried:
         match kinds[at]:
             case _Array(items, grows):
-                filled = items.rebuild(context, ends)
+                filled, state[at].record = items.rebuild(context, ends), None
                 state[at].set(filled if grows else replace(filled, length=state[at].get().length))
             case _Tensor() | _List() as kind:
                 results[at] = kind.rebuild(context, ends)
