@@ -1,3 +1,6 @@
+from importlib import import_module
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops  # noqa: F401  (registers the Xla ops)
@@ -6,6 +9,8 @@ from tensorflow.python.framework import op_def_registry
 from ingot.tf.formats import schema
 from ingot.tf.graph.nodes import Node
 from ingot.tf.registry import Kernel, kernel, kernels
+
+TEXT_FAMILIES = ("segmenting", "sentencepiece", "wordpiece")
 
 
 def is_list(argument):
@@ -58,11 +63,17 @@ def is_same(ours, theirs):
 
 
 def test_every_kernel_is_declared_as_tensorflow_defines_its_op():
+    if find_spec("tensorflow_text"):
+        import_module("tensorflow_text")
     faults = []
     for op, plain in kernels().items():
         definition = op_def_registry.get(op)
         if definition is None:
-            faults += [f"{op} is not an op"] * (op != "_HostIteration")
+            is_of_text = plain.implementation.__module__.endswith(TEXT_FAMILIES)
+            is_expected = op == "_HostIteration" or (
+                is_of_text and not find_spec("tensorflow_text")
+            )
+            faults += [f"{op} is not an op"] * (not is_expected)
             continue
         found = list(output_faults(plain, definition))
         for declared in [plain, *plain.overloads.values()]:

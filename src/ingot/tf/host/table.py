@@ -43,7 +43,7 @@ class Table:
         return np.array_equal(self.keys, other.keys) and np.array_equal(self.values, other.values)
 
     @cached_property
-    def _entries(self) -> dict[Any, Any]:
+    def entries(self) -> dict[Any, Any]:
         return dict(zip(self.keys.tolist(), self.values.tolist()))
 
     @cached_property
@@ -66,7 +66,7 @@ class Table:
             defaults: Any = itertools.repeat(default.item())
         else:
             defaults = np.broadcast_to(default, keys.shape).flat
-        found = map(self._entries.get, elements(keys), defaults)
+        found = map(self.entries.get, elements(keys), defaults)
         return np.fromiter(found, self.values.dtype, keys.size).reshape(keys.shape)
 
 

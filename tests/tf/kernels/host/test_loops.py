@@ -7,6 +7,8 @@ from exporting import Exported, strings
 from oracle import Pair, assert_same
 
 import ingot
+from ingot import hlo
+from ingot.api.programs import to_program
 from ingot.tf.graph.translator import Translator
 
 S, v1 = tf.strings, tf.compat.v1
@@ -75,6 +77,21 @@ def test_a_body_is_translated_once_and_sees_the_models_state(tmp_path, monkeypat
     assert model.signature(["a", "b"])["output_0"].tolist() == [21, 3]
 
 
+@pytest.mark.slow
+def test_a_call_may_write_variables_around_a_loop_that_reads_them():
+    calls, scale = tf.Variable(0.0), tf.Variable(2.0)
+
+    def run(texts):
+        calls.assign_add(1.0)
+        numbers = tf.map_fn(lambda text: S.to_number(text) * scale, texts, tf.float32)
+        scale.assign_add(tf.reduce_sum(numbers))
+        return tf.map_fn(lambda text: S.to_number(text) * scale, texts, tf.float32)
+
+    pair = Pair(run, TEXTS)
+    for _ in range(3):
+        pair.assert_matches(strings(["1", "0.5"]))
+
+
 def test_a_body_that_writes_a_variable_is_undone_by_a_failure():
     total = tf.Variable(0.0)
     pair = Pair(
@@ -116,6 +133,12 @@ def test_printing_keeps_its_order_in_loops_and_branches(capsys):
     for _ in range(2):
         assert compiled(np.float32([1.5, 2, 3])) == (3,)
         assert capsys.readouterr().out == "start [1.5 2 3]|even 0\neven 2\n"
+
+
+def test_one_program_leaves_printing_out():
+    compiled = Pair(lambda x: (tf.print(x), x + 1), tf.TensorSpec([])).compiled
+    whole = to_program(compiled, [hlo.ArrayType(hlo.f32)])
+    assert list(hlo.interpret(whole.program.computation, np.float32(2))) == [3]
 
 
 def test_a_model_may_not_print_to_a_file(tmp_path):

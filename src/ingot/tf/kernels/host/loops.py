@@ -17,6 +17,7 @@ from ingot.tf.formats import tensors
 from ingot.tf.graph.nodes import Body, Node, argument
 from ingot.tf.host import deferred
 from ingot.tf.host.lists import HostList
+from ingot.tf.kernels.host.sentencepiece import Tokeniser
 from ingot.tf.kernels.host.tables import TableHandle
 from ingot.tf.kernels.tensor_arrays import TensorArray
 from ingot.tf.lists import ListTensor, LooseList, TensorList
@@ -69,16 +70,16 @@ class _Array:
 
 @dataclass(frozen=True)
 class _Resource:
-    """A table, or the key of a variable. An iteration reads those where the model keeps them."""
+    """A table, a tokeniser or a variable's key, which an iteration reads from the model."""
 
-    handle: TableHandle | str
+    handle: TableHandle | Tokeniser | str
     is_reference: bool = False
 
     def arrays(self, context: Context, value: Any) -> list[Any]:
         return []
 
     def rebuild(self, context: Context, arrays: Iterator[Any]) -> Any:
-        if isinstance(self.handle, TableHandle):
+        if not isinstance(self.handle, str):
             return self.handle
         variable = context.translator.variable(self.handle)
         variable.is_reference = self.is_reference
@@ -104,6 +105,8 @@ def _kind_of(context: Context, value: Any, earlier: Sequence[Any]) -> _Kind | No
     match value:
         case TableHandle():
             return None if value.pending(context).get() else _Resource(value)
+        case Tokeniser():
+            return _Resource(value)
         case Variable():
             is_written = value in translator.contents
             return None if is_written else _Resource(value.name, value.is_reference)

@@ -11,7 +11,7 @@ from ingot.errors import Error
 from ingot.tf.host.declaring import Gives, elements, host_kernel, string_array
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
-_CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
+CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
 
 
 def map_strings(function: Callable[..., bytes], *arrays: np.ndarray) -> np.ndarray:
@@ -75,7 +75,7 @@ def substring(
     """
 
     def cut(text: bytes, start: int, length: int) -> bytes:
-        units = text if unit == "BYTE" else _CHARACTER.findall(text)
+        units = text if unit == "BYTE" else CHARACTER.findall(text)
         if not -len(units) <= start <= len(units) or (unit != "BYTE" and max(start, length) < 0):
             raise Error(f"position {start} is out of range for {text!r}")
         if isinstance(units, bytes):
