@@ -90,8 +90,6 @@ def test_quantizing_gives_tensorflows_levels_and_ranges(dtype):
         results += [
             raw_op("QuantizeV2", x, low, high, dtype, **styles[at], axis=1) for at in (0, 2)
         ]
-        if dtype == tf.quint8:
-            del results[1]  # Where TensorFlow hands this one to oneDNN, it rounds otherwise.
         return [(tf.bitcast(levels, dtype.name[1:]), *ends) for levels, *ends in results]
 
     x = np.arange(-300, 300, dtype=np.float32).reshape(-1, 3) / 2

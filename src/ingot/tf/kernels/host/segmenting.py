@@ -77,7 +77,9 @@ def _tokens(
     texts = elements(strings)
     rows = [list(find(text)) for text in texts]
     tokens = (text[start:end] for text, row in zip(texts, rows) for start, end in row)
-    spans = np.array(list(itertools.chain.from_iterable(rows)), offset_type).reshape(-1, 2)
+    spans: np.ndarray = np.array(list(itertools.chain.from_iterable(rows)), offset_type).reshape(
+        -1, 2
+    )
     return string_array(tokens), *spans.T, splits_of(list(map(len, rows)))
 
 
