@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ingot
+from ingot.tf.formats import schema
 
 DIGITS = Path(__file__).parents[2] / "examples" / "digits"
 IMAGES = np.load(DIGITS / "images.npy")
@@ -129,3 +130,26 @@ def test_an_edited_vocabulary_is_seen_wherever_in_the_model_it_is(tmp_path):
         path.write_text("\n".join(words))
         serve = ingot.load(path.parent, cache_dir=tmp_path).signatures["serving_default"]
         assert serve(words)["y"].tolist() == [0, 1]
+
+
+def test_more_shapes_store_and_map_no_more_weights(tmp_path):
+    matrix = np.random.default_rng(0).standard_normal((512, 512), np.float32)
+    graph = schema.GraphDef()
+    graph.node.add(name="x", op="Placeholder").attr["dtype"].type = 1
+    constant = graph.node.add(name="matrix", op="Const").attr["value"].tensor
+    constant.MergeFrom(type(constant)(dtype=1, tensor_shape={"dim": [{"size": 512}] * 2}))
+    constant.tensor_content = matrix.tobytes()
+    graph.node.add(name="y", op="MatMul", input=["x", "matrix"])
+
+    def serve(*sizes):
+        function = ingot.load_graph(graph.SerializeToString(), ["x"], ["y"], cache_dir=tmp_path)
+        for rows in sizes:
+            function.compile_for((rows, 512))
+            np.testing.assert_array_equal(function(np.eye(rows, 512))[0], matrix[:rows])
+        weights = [x.weights.arrays for x in function.session.store.executables]
+        mapped = {x.ctypes.data for arrays in weights for x in arrays if x.nbytes >= matrix.nbytes}
+        return sum(path.stat().st_size for path in tmp_path.glob("*/*")), len(mapped)
+
+    size, _ = serve(96)
+    assert serve(96, 192, 384)[0] < size + matrix.nbytes
+    assert serve(96, 192, 384)[1] == 1

@@ -19,6 +19,7 @@ from ingot.api.state import State
 from ingot.runtime.cache import digest
 from ingot.runtime.executable import Executable
 from ingot.runtime.image import Image
+from ingot.runtime.memory import address_of
 from ingot.runtime.native.support import support
 from ingot.runtime.options import Options
 from ingot.runtime.variable import Variable, in_turn
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from ingot.api.functions import Session
 
 _MOST_HASHED_BYTES = 2 << 30
+
+Weight = np.ndarray | int
+"""A prepared weight's bytes, or the position of the variable whose own memory it is."""
 
 
 class HasSession(Protocol):
@@ -59,7 +63,7 @@ def loaded(read: Callable[[], Loaded], describe: Callable[[], str], options: Opt
         ):
             return model
     model.session.options = options
-    model.session.store.mark_as_stored()
+    model.session.store.mark_as_stored(key)
     return model
 
 
@@ -148,7 +152,7 @@ def _from_disk(
 
     def install() -> None:
         if weights is not None and _has_stored_sources(state, executable):
-            executable.weights.install(weights)
+            executable.weights.install([_restored(weight, executable) for weight in weights])
 
     in_turn(executable.weights.sources, install)
     return executable, keys
@@ -159,11 +163,12 @@ def keep_executable(state: State, name: str, executable: Executable, keys: Seque
     state.executables[executable] = name, keys
 
     def store() -> None:
-        weights: list[np.ndarray] | None = None
-        if _has_stored_sources(state, executable):
-            executable.weights.refresh()
-            weights = executable.weights.arrays
-        options.cache.put(name + options.key, (executable.image, keys, weights))
+        def put(weights: list[Weight] | None) -> bool:
+            entry = executable.image, keys, weights
+            return options.cache.put(name + options.key, entry, beside=state.stored_as)
+
+        if not (_has_stored_sources(state, executable) and put(_weights_to_store(executable))):
+            put(None)
 
     stored = state.stored_versions
     if (
@@ -172,6 +177,24 @@ def keep_executable(state: State, name: str, executable: Executable, keys: Seque
         and not _has_foreign_kernels()
     ):
         in_turn(executable.weights.sources, store)
+
+
+def _weights_to_store(executable: Executable) -> list[Weight]:
+    """Read-only, so that code for other shapes can share them once they are read back."""
+    executable.weights.refresh()
+    variables = {
+        (address_of(variable.storage), variable.storage.nbytes): position
+        for position, variable in enumerate(executable.variables)
+    }
+    weights: list[Weight] = []
+    for array in executable.weights.arrays:
+        contents = np.frombuffer(array.reshape(-1).view(np.uint8).data.toreadonly(), np.uint8)
+        weights.append(variables.get((address_of(array), array.nbytes), contents))
+    return weights
+
+
+def _restored(weight: Weight, executable: Executable) -> np.ndarray:
+    return executable.variables[weight].storage if isinstance(weight, int) else weight
 
 
 def _bind(state: State, image: Image, keys: Sequence[str]) -> list[Variable]:

@@ -48,6 +48,8 @@ class State(Store):
         """What this state and its clones have compiled, with its name and its variables' keys."""
         self.stored_versions: weakref.WeakKeyDictionary[Variable, int] | None = None
         """If the disk cache holds this lineage, the version of each variable that it holds."""
+        self.stored_as: str | None = None
+        """The key that it holds them under."""
         self.revision = 0
         """Grows whenever code that is bound to this state must be dropped."""
         self._table_lock = Variable(False)
@@ -91,7 +93,8 @@ class State(Store):
         tables = {self._table_lock for key in keys if key in self.objects}
         return tables | {self.variables[key] for key in keys if key in self.variables}
 
-    def mark_as_stored(self) -> None:
+    def mark_as_stored(self, key: str) -> None:
+        self.stored_as = key
         versions = {variable: variable.version for variable in self.variables.values()}
         self.stored_versions = weakref.WeakKeyDictionary(versions)
 
@@ -138,6 +141,7 @@ class State(Store):
         with locks.compiling:
             twin.__setstate__(in_turn(self.lockable(), share))
             twin.executables, twin.stored_versions = self.executables, self.stored_versions
+            twin.stored_as = self.stored_as
         return twin
 
     def __getstate__(self) -> dict[str, Any]:

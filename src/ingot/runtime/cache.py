@@ -1,37 +1,37 @@
 """The disk cache: checksummed entries in a private folder of bounded size.
 
-An entry is a header, a pickle, and the pickle's large buffers, each aligned. Whatever goes wrong
-with the disk makes an entry count as missing, and never fails the caller. An entry is never
-changed in place, only replaced or removed, so that a process may keep it mapped.
+An entry holds where its large arrays are, a pickle, and the pickle's other buffers. Whatever goes
+wrong with the disk makes an entry count as missing, and never fails the caller.
 """
 
 from __future__ import annotations
 
+import errno
 import functools
 import hashlib
-import io
-import mmap
 import os
 import pickle
-import struct
+import shutil
 import sys
 import time
+import warnings
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 import llvmlite
 import numpy as np
 
-from ingot.cpu.abi import round_up
-from ingot.runtime import memory
+from ingot.runtime import cache_files, cache_packs
+from ingot.runtime.cache_packs import Place
 
 MOST_BYTES = 4 << 30
-_HEADER = struct.Struct("<32sQQ16s")  # The key, a checksum, the count of parts, and padding.
-_MAPPED_FROM = 4 << 20
+_LARGE_ARRAY, _LEAST_PACK = 4 << 10, 256 << 10
 _MOST_ENTRIES = 4096
 _ABANDONED_SECONDS = 3600
+
+_reported: set[Path] = set()
 
 
 def digest(*parts: bytes | str) -> str:
@@ -60,35 +60,71 @@ class Cache:
         self.most_bytes = most_bytes
 
     def get(self, key: str) -> Any:
-        """The value that was put under a key, or None. Its arrays are aligned and writable."""
+        """The value that was put under a key, or None.
+
+        Its arrays are aligned. Those that were writable are the caller's own.
+        """
         with suppress(OSError):
-            if path := self._path(key):
-                with path.open("rb") as file:
-                    parts = _split(_contents(file), path.name)
-                if parts:
-                    with suppress(OSError):
-                        os.utime(path)  # The least recently used go first.
-                    return pickle.loads(parts[0].data, buffers=parts[1:])
+            if (path := self._path(key)) and (parts := cache_files.read_entry(path)):
+                listing, pickled, *buffers = parts
+                packed = _packed(listing)
+                arrays = cache_packs.load(path.parent, list(packed.values()))
+                if arrays is not None:
+                    for position, array in zip(packed, arrays):
+                        buffers[position] = array
+                    _touch(path.parent, [path.name, *_packs(packed)])
+                    return pickle.loads(pickled.data, buffers=buffers)
         return None
 
-    def put(self, key: str, value: Any) -> bool:
-        """Store a value if that is possible, and say whether it was."""
+    def put(self, key: str, value: Any, beside: str | None = None) -> bool:
+        """Store a value if it can be kept, and say whether it was.
+
+        A value that is of use only `beside` the entry with another key never takes that one's room.
+        """
         if self.folder is None:
             return False
-        with suppress(OSError):
+        try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            if path := self._path(key):
-                buffers: list[pickle.PickleBuffer] = []
-                pickled = pickle.dumps(value, 5, buffer_callback=buffers.append)
-                views = memoryview(pickled), *(buffer.raw() for buffer in buffers)
-                parts = [np.frombuffer(view, np.uint8) for view in views]
-                if (size := sum(map(len, parts))) <= self.most_bytes:
-                    # Listing the folder is slow, so only a random few of the small entries do it.
-                    if os.urandom(1)[0] / 256 < max(1 / 16, 64 * size / self.most_bytes):
-                        self._shrink_to(self.most_bytes - size)
-                    _write_atomically(path, parts)
-                    return True
-        return False
+            path, kept = self._path(key), self._files_of(beside) if beside else set()
+            return path is not None and kept is not None and self._write(path, value, kept)
+        except OSError as error:
+            if not (isinstance(error, FileNotFoundError) and self.folder.is_dir()):  # Not a race.
+                self._report(f"cannot be written: {error.strerror}")
+            return False
+
+    def _files_of(self, key: str) -> set[str] | None:
+        """The names of an entry and of its packs, if it is there."""
+        path = self._path(key)
+        parts = cache_files.read_entry(path) if path else []
+        return {path.name, *_packs(_packed(parts[0]))} if path and parts else None
+
+    def _write(self, path: Path, value: Any, kept: set[str]) -> bool:
+        folder, buffers = path.parent, list[pickle.PickleBuffer]()
+        pickled = pickle.dumps(value, 5, buffer_callback=buffers.append)
+        arrays = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
+        large = {at: array for at, array in enumerate(arrays) if len(array) >= _LARGE_ARRAY}
+        if sum(map(len, large.values())) < _LEAST_PACK:
+            large = {}
+        name = functools.partial(digest, path.name)
+        places, files = cache_packs.arrange(folder, list(large.values()), kept, name)
+        packed = {at: (x, not large[at].flags.writeable) for at, x in zip(large, places)}
+        parts = [np.frombuffer(data, np.uint8) for data in (pickle.dumps(packed), pickled)]
+        parts += [array[:0] if at in large else array for at, array in enumerate(arrays)]
+        files[path.name] = cache_files.entry_pieces(path.name, parts)
+
+        kept = (kept | _packs(packed)) - files.keys()
+        size = sum(len(piece) for pieces in files.values() for piece in pieces)
+        if size + sum((folder / name).stat().st_size for name in kept) > self.most_bytes:
+            return False
+        _touch(folder, kept)
+        # Listing the folder is slow, so only a random few of the small entries do it.
+        if os.urandom(1)[0] / 256 < max(1 / 16, 64 * size / self.most_bytes):
+            self._shrink_to(self.most_bytes - size, kept)
+        if size > shutil.disk_usage(folder).free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        for file, pieces in files.items():
+            cache_files.write_atomically(folder / file, pieces)
+        return True
 
     def entries(self) -> list[tuple[Path, os.stat_result]]:
         """Every file, from the least recently used."""
@@ -102,13 +138,13 @@ class Cache:
     def clear(self) -> None:
         self._shrink_to(-1)
 
-    def _shrink_to(self, most_bytes: int) -> None:
+    def _shrink_to(self, most_bytes: int, kept: Collection[str] = ()) -> None:
         entries = self.entries()
         total = sum(status.st_size for _, status in entries)
         for position, (path, status) in enumerate(entries):
             is_surplus = total > most_bytes or len(entries) - position > _MOST_ENTRIES
             is_abandoned = path.suffix and time.time() - status.st_mtime > _ABANDONED_SECONDS
-            if is_surplus or is_abandoned:
+            if (is_surplus or is_abandoned) and path.name not in kept:
                 path.unlink(missing_ok=True)
                 total -= status.st_size
 
@@ -116,7 +152,20 @@ class Cache:
         """Entries are code, so a folder that anyone else can reach into is never used."""
         assert self.folder is not None
         status = self.folder.lstat()
-        return status.st_uid == os.getuid() and not status.st_mode & 0o077
+        is_private = status.st_uid == os.getuid() and not status.st_mode & 0o077
+        if not is_private:
+            self._report("is not used, since it is not a folder of this user's with the mode 700")
+        return is_private
+
+    def _report(self, problem: str) -> None:
+        assert self.folder is not None
+        if self.folder not in _reported:
+            _reported.add(self.folder)
+            warnings.warn(
+                f"the cache {self.folder} {problem}; set INGOT_CACHE_DIR to another folder, or to"
+                " nothing to do without one",
+                stacklevel=1,
+            )
 
     def _path(self, key: str) -> Path | None:
         if self.folder is None or not self._is_private():
@@ -124,48 +173,18 @@ class Cache:
         return self.folder / digest(_code_digest(), key)
 
 
-def _write_atomically(path: Path, parts: list[np.ndarray]) -> None:
-    pieces = []
-    for part in np.array([len(part) for part in parts], "<u8").view(np.uint8), *parts:
-        pieces += [part, np.zeros(round_up(len(part)) - len(part), np.uint8)]
-    checksum = functools.reduce(google_crc32c.extend, pieces, len(parts))
-    unfinished = path.with_suffix(f".{os.urandom(8).hex()}")
-    try:
-        # A file that is written in whole huge pages can be mapped with them.
-        with unfinished.open("xb", buffering=memory.HUGE_PAGE) as file:
-            file.write(_HEADER.pack(bytes.fromhex(path.name), checksum, len(parts), b""))
-            for piece in pieces:
-                first = -file.tell() % memory.HUGE_PAGE
-                cuts = range(first, len(piece), memory.HUGE_PAGE)
-                file.writelines(chunk.data for chunk in np.split(piece, cuts))
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+def _packed(listing: np.ndarray) -> dict[int, tuple[Place, bool]]:
+    """By position among the pickle's buffers, where each large one is, and if it is read-only."""
+    packed: dict[int, tuple[Place, bool]] = pickle.loads(listing.data)
+    return packed
 
 
-def _contents(file: io.BufferedReader) -> np.ndarray:
-    """A large entry is mapped, which is quick and lets processes share it until they write."""
-    size = os.fstat(file.fileno()).st_size
-    if size < _MAPPED_FROM:
-        block = memory.allocate(size, is_hot=True)
-        return block[: file.readinto(block.data)]
-    mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
-    memory.ask_for_huge_pages(mapping, 0, size)
-    return np.frombuffer(mapping, np.uint8)
+def _packs(packed: dict[int, tuple[Place, bool]]) -> set[str]:
+    return {place.pack for place, _ in packed.values()}
 
 
-def _split(contents: np.ndarray, name: str) -> list[np.ndarray]:
-    """The parts of an entry, or none if it is damaged."""
-    if len(contents) < _HEADER.size:
-        return []
-    key, checksum, count, spare = _HEADER.unpack_from(contents.data)
-    body = contents[_HEADER.size :]
-    if key.hex() != name or any(spare) or 8 * count > len(body):
-        return []
-    if google_crc32c.extend(count, body) != checksum:
-        return []
-    parts, start = [], round_up(8 * count)
-    for size in body[: 8 * count].view("<u8").tolist():
-        parts.append(body[start : start + size])
-        start += round_up(size)
-    return parts if start == len(body) else []
+def _touch(folder: Path, names: Iterable[str]) -> None:
+    """The least recently used go first."""
+    with suppress(OSError):
+        for name in names:
+            os.utime(folder / name)

@@ -1,0 +1,105 @@
+"""Keeps each large array of the disk cache once, however many entries hold it."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ingot.runtime import cache_files, memory
+from ingot.runtime.cache_files import Extent
+
+SUFFIX = "-arrays"
+_LEAST_SHARE = 1 / 4
+"""An entry keeps all of a pack in the cache, so it points to none of which it needs less."""
+
+
+class Place(NamedTuple):
+    pack: str
+    extent: Extent
+
+
+_read_only: weakref.WeakValueDictionary[Path, np.ndarray] = weakref.WeakValueDictionary()
+"""The packs that this process is using, so that code for every shape has the same memory."""
+
+
+def load(folder: Path, wanted: Sequence[tuple[Place, bool]]) -> list[np.ndarray] | None:
+    """The arrays at some places, each read-only or else private. None if one is damaged."""
+    private = functools.cache(cache_files.contents)
+    arrays, taken = [], set()
+    for place, is_read_only in wanted:
+        array = place.extent.within((_shared if is_read_only else private)(folder / place.pack))
+        if (len(array), cache_files.checksum_of(array)) != place.extent[1:]:
+            return None
+        if not is_read_only:
+            array = memory.aligned_copy(array) if place in taken else array  # Equals may part ways.
+            taken.add(place)
+        arrays.append(array)
+    return arrays
+
+
+def _shared(path: Path) -> np.ndarray:
+    if (pack := _read_only.get(path)) is None:
+        pack = _read_only[path] = cache_files.contents(path)
+        pack.flags.writeable = False
+    return pack
+
+
+def arrange(
+    folder: Path, arrays: Sequence[np.ndarray], kept: Collection[str], name: Callable[[bytes], str]
+) -> tuple[list[Place], dict[str, list[np.ndarray]]]:
+    """A place for each array, and the pack to write, if any, for those that the folder lacks.
+
+    The packs in `kept` stay in the cache anyway. `name` turns a new pack's table into its name.
+    """
+    checksums = [cache_files.checksum_of(array) for array in arrays]
+    places = _find(folder, arrays, checksums, kept)
+    firsts: dict[tuple[int, int], int] = {}
+    originals = {}
+    for at in sorted(set(range(len(arrays))) - places.keys()):
+        first = firsts.setdefault((len(arrays[at]), checksums[at]), at)
+        originals[at] = first if first == at or _are_equal(arrays[first], arrays[at]) else at
+    packs = {}
+    if new := sorted(set(originals.values())):
+        pieces, extents = cache_files.pack_pieces(
+            [arrays[at] for at in new], [checksums[at] for at in new]
+        )
+        pack, extent_of = name(pieces[0].tobytes()) + SUFFIX, dict(zip(new, extents))
+        places |= {at: Place(pack, extent_of[first]) for at, first in originals.items()}
+        packs[pack] = pieces
+    return [places[at] for at in range(len(arrays))], packs
+
+
+def _find(
+    folder: Path, arrays: Sequence[np.ndarray], checksums: Sequence[int], kept: Collection[str]
+) -> dict[int, Place]:
+    """A checksum only suggests where an array is. The bytes decide."""
+    places: dict[int, Place] = {}
+    for path in folder.glob(f"*{SUFFIX}") if arrays else ():
+        with suppress(OSError):
+            held = {extent[1:]: extent for extent in cache_files.read_extents(path)}
+            likely = {
+                at: extent
+                for at, array in enumerate(arrays)
+                if at not in places and (extent := held.get((len(array), checksums[at])))
+            }
+            share = sum(extent.size for extent in likely.values()) / (path.stat().st_size + 1)
+            if likely and (share >= _LEAST_SHARE or path.name in kept):
+                pack = cache_files.contents(path)
+                for at, extent in likely.items():
+                    if _are_equal(extent.within(pack), arrays[at]):
+                        places[at] = Place(path.name, extent)
+    return places
+
+
+def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
+    step = memory.HUGE_PAGE
+    return len(first) == len(second) and all(
+        np.array_equal(first[at : at + step], second[at : at + step])
+        for at in range(0, len(first), step)
+    )
