@@ -6,6 +6,7 @@ numbers in the other, and the two must give the same bits.
 """
 
 import ctypes
+import math
 import mmap
 
 import numpy as np
@@ -25,6 +26,7 @@ GUARD_BYTES = 64 << 20
 """Address space is free, and a wide guard also catches an access that strides far past the end."""
 
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 6)
+MEASURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
 PROTECT = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 mprotect = PROTECT(("mprotect", ctypes.CDLL(None)))
 
@@ -49,11 +51,27 @@ def table(arrays):
 class Guarded:
     """Takes every parameter of a program, and returns its results and then its updates."""
 
-    def __init__(self, program, options):
+    def __init__(self, program, options, example=None):
         self.program = program
-        self.compiled = compiled = compile_program(program, options.target, options.threads)
-        self._library = Library(compiled.object_code, [compiled.entry])
+        compiled = compile_program(program, options.target, options.threads, example=example)
+        names = [compiled.entry, *filter(None, [compiled.measure])]
+        self.compiled, self._library = compiled, Library(compiled.object_code, names)
         self._entry = ENTRY(self._library.addresses[compiled.entry])
+
+    def _measured(self, arrays):
+        """The tables of the arguments' and the results' sizes, and the bytes of workspace."""
+        given = np.array([size for array in arrays for size in array.shape], np.int64)
+        sizes = [size for x in self.program.result_types for size in x.shape]
+        if not self.compiled.measure:
+            return given, np.array(sizes, np.int64), self.compiled.workspace_bytes
+        tables = given, np.zeros(len(sizes), np.int64), np.zeros(2, np.int64)
+        measure = MEASURE(self._library.addresses[self.compiled.measure])
+        assert measure(*map(address_of, tables)), [str(x) for x in self.compiled.guards]
+        return given, tables[1], int(tables[2][0])
+
+    def _shapes(self, sizes):
+        rest = iter(sizes.tolist())
+        return [[next(rest) for _ in x.shape] for x in self.program.result_types]
 
     def __call__(self, *arrays):
         arrays = [np.asarray(array, order="C") for array in arrays]
@@ -80,16 +98,20 @@ class Guarded:
         updates = self.program.updates
         arguments = [fenced(x, is_at_end, at in updates) for at, x in enumerate(arrays)]
         weights = [fenced(np.asarray(x), is_at_end, False) for x in weights]
+        given, sizes, workspace_bytes = self._measured(arrays)
         results = [
-            unwritten(x.nbytes).view(x.dtype.numpy).reshape(x.shape)
-            for x in self.program.result_types
+            unwritten(math.prod(shape) * x.dtype.itemsize).view(x.dtype.numpy)
+            for x, shape in zip(self.program.result_types, self._shapes(sizes))
         ]
-        tables = [fenced(table(x), is_at_end, False) for x in (arguments, results, weights)]
-        workspace = unwritten(round_up(self.compiled.workspace_bytes))
+        groups = [*arguments, given], [*results, sizes], weights
+        tables = [fenced(table(x), is_at_end, False) for x in groups]
+        workspace = unwritten(round_up(workspace_bytes))
         status = fenced(np.zeros(abi.STATUS_BYTES, np.uint8), is_at_end)
         pool = shared_pool().address if self.compiled.is_threaded else None
         outcome = self._entry(*map(address_of, [*tables, workspace]), pool, address_of(status))
         if outcome == 0:
+            shapes = self._shapes(sizes)
+            results = [x[: math.prod(shape)].reshape(shape) for x, shape in zip(results, shapes)]
             return tuple(x.copy() for x in [*results, *(arguments[at] for at in updates)])
         for at in updates:
             assert arguments[at].tobytes() == arrays[at].tobytes(), "a failed call changed state"

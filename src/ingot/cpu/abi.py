@@ -13,6 +13,17 @@
 It returns 0, or `CANCELLED`, or k + 1 if `Compiled.checks[k]` failed. It flushes denormals while
 it runs, and restores the caller's floating-point mode.
 
+A program whose shapes have symbols also defines a function, which `Compiled.measure` names:
+
+    int32 measure(const int64* argument_sizes, int64* result_sizes, int64 needs[2]);
+
+The sizes are the dimensions of all the parameters, or of all the results, end to end. It returns
+0 if the code does not serve those arguments. Otherwise it gives the results' dimensions, and in
+`needs` the bytes of workspace and an estimate of the cycles. The entry point then takes the two
+tables of sizes after the last of its `arguments` and of its `results`. For a dimension that
+depends on data, `measure` gives the most that it can be, and the entry point puts the true size
+in its place. Such a result is dense in its true shape.
+
     struct Status { int32 cancel; int32 unused; int64 values[8]; };
     struct Pool { void (*run)(Pool*, Task* task, void* context, int64 tasks, int64 threads); ... };
     typedef void Task(void* context, int64 task, int64 thread);
@@ -31,6 +42,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ingot.hlo import ArrayType, Computation, DType
+    from ingot.hlo.sizes import Condition
 
 ALIGNMENT = 64
 CANCELLED = -1
@@ -43,7 +55,7 @@ STATUS_BYTES = 72
 
 
 def round_up(size: int, multiple: int = ALIGNMENT) -> int:
-    return -(-size // multiple) * multiple
+    return (size + multiple - 1) // multiple * multiple
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,7 @@ class CheckSite:
 
     texts: tuple[str, ...]
     dtypes: tuple[DType, ...]
+    tag: str = ""
 
 
 @dataclass
@@ -82,7 +95,7 @@ class KernelSite:
 class Compiled:
     object_code: bytes
     entry: str
-    """The entry point's symbol, which is the only one that the object defines globally."""
+    """The entry point's symbol, which with `measure` is all that the object defines globally."""
     workspace_bytes: int
     prepare: Computation
     """Makes the weights from the parameters in `prepared_from`. The interpreter runs it."""
@@ -98,3 +111,7 @@ class Compiled:
     """A rough estimate of one call's work, on one thread."""
     kernels: tuple[KernelSite, ...] = ()
     """In a timed build, the kernels in the order of their counters. A last one times the whole."""
+    measure: str = ""
+    """The symbol of the function that tests and measures sizes, if any size is symbolic."""
+    guards: tuple[Condition, ...] = ()
+    """What `measure` tests: the program's own guards, and any that compiling it added."""

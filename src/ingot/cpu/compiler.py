@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
 from ingot.cpu import abi
 from ingot.cpu.emit.computation import emit_computation
 from ingot.cpu.emit.frame import Arena, Frame, Pointer, Unit
 from ingot.cpu.emit.report import counting_ticks
+from ingot.cpu.emit.sizes import (
+    dimensions,
+    export_measure,
+    given_symbols,
+    read_symbols,
+    write_sizes,
+)
 from ingot.cpu.float_mode import flush_denormals, restore_float_mode
 from ingot.cpu.llvm.code import Code, Module
 from ingot.cpu.llvm.machine import object_code
@@ -17,8 +24,10 @@ from ingot.cpu.lowering.lower import lower
 from ingot.cpu.plan.buffers import Destination
 from ingot.cpu.plan.steps import plan_computation
 from ingot.cpu.target import Target
-from ingot.hlo import Program, s32
+from ingot.hlo import Program, Size, s32, s64
+from ingot.hlo.sizes import Guards, Symbol, equal_only_if_proved, hint
 from ingot.passes.pipeline import optimise
+from ingot.passes.weights import Split
 
 
 def compile_program(
@@ -28,32 +37,24 @@ def compile_program(
     entry: str = "ingot_entry",
     is_timed: bool = False,
     assemble: Callable[[Module], bytes] = object_code,
+    example: Mapping[Symbol, int] | None = None,
 ) -> abi.Compiled:
-    """Compile for at most `threads` threads. A build that `is_timed` counts each kernel's ticks."""
-    split = lower(optimise(program), target, threads)
-    unit = Unit(Module(target), threads, is_timed)
-    code = Code(unit.module, [None] * 6, "i32")
-    arguments, results, weights, workspace, pool, status = code.parameters
+    """Compile for at most `threads` threads. A build that `is_timed` counts each kernel's ticks.
 
-    def table(base: Register, count: int) -> list[Pointer]:
-        def entry_at(slot: int) -> Pointer:
-            return lambda: code.load(code.offset(base, slot, None), None)
-
-        return [entry_at(slot) for slot in range(count)]
-
-    count = len(program.result_types)
-    parameters = table(arguments, len(program.parameter_types)) + table(weights, len(split.weights))
-    destinations = [Destination()] * count + [Destination(number) for number in program.updates]
-    plan = plan_computation(split.main, destinations, is_atomic=True)
-    frame = Frame(
-        unit, code, Arena(code, lambda: workspace), pool, status, threads, workspace=workspace
-    )
-    outputs = table(results, count) + [parameters[number] for number in program.updates]
-    with counting_ticks(code, status, lambda: len(unit.kernels)) if is_timed else nullcontext():
-        emit_computation(frame, plan, parameters, outputs, {})
-    code.return_(code.constant(0, s32))
-    _export_entry(unit.module, code.finish("program"), entry)
-    workspace_bytes = unit.close_workspace(frame.arena.size)
+    The code serves at least the sizes in `example`, which are by default the symbols' hints.
+    """
+    given = frozenset(given_symbols(program))
+    guards = Guards({x: example[x] if example else x.hint for x in given}, program.guards)
+    unit = Unit(Module(target), threads, is_timed, given)
+    with guards.recording(), equal_only_if_proved():
+        split = lower(optimise(program), target, threads)
+        workspace_bytes = _emit_program(unit, program, split, entry)
+        is_general = given or program.has_result_sizes
+        measure = f"{entry}_measure" if is_general else ""
+        if measure:
+            export_measure(
+                unit.module, measure, program, guards.conditions, workspace_bytes, unit.cycles
+            )
     prepare, prepared_from = split.preparation()
     return abi.Compiled(
         object_code=assemble(unit.module),
@@ -65,15 +66,58 @@ def compile_program(
         symbols=tuple(unit.symbols),
         is_threaded=unit.is_threaded,
         is_cancellable=unit.is_cancellable,
-        cycles=unit.cycles,
+        cycles=hint(unit.cycles),
         kernels=tuple(unit.kernels.values()),
+        measure=measure,
+        guards=tuple(guards.conditions),
     )
 
 
-def _export_entry(module: Module, body: Register, name: str) -> None:
+def _emit_program(unit: Unit, program: Program, split: Split, entry: str) -> Size:
+    """Return the size of the workspace."""
+    code = Code(unit.module, [None] * 7 + [s64], "i32")
+    arguments, results, weights, workspace, pool, status, areas, pitch = code.parameters
+    _take_sizes(code, program)
+
+    def table(base: Register, count: int) -> list[Pointer]:
+        def entry_at(slot: int) -> Pointer:
+            return lambda: code.load(code.offset(base, slot, None), None)
+
+        return [entry_at(slot) for slot in range(count)]
+
+    count = len(program.result_types)
+    parameters = table(arguments, len(program.parameter_types)) + table(weights, len(split.weights))
+    destinations = [Destination()] * count + [Destination(number) for number in program.updates]
+    plan = plan_computation(split.main, destinations, is_atomic=True)
+    arena = Arena(code, lambda: workspace, unit.given)
+    frame = Frame(unit, code, arena, pool, status, unit.threads, thread_areas=(areas, pitch))
+    outputs = table(results, count) + [parameters[number] for number in program.updates]
+    timing = counting_ticks(code, status, lambda: len(unit.kernels))
+    with timing if unit.is_timed else nullcontext():
+        emit_computation(frame, plan, parameters, outputs, {})
+    if program.has_result_sizes:
+        write_sizes(code, table(results, count + 1)[-1](), dimensions(program.result_types))
+    code.return_(code.constant(0, s32))
+    first_area, area_bytes = unit.place_thread_areas(arena.size)
+    _export_entry(unit.module, program, code.finish("program"), entry, first_area, area_bytes)
+    return first_area + unit.threads * area_bytes
+
+
+def _take_sizes(code: Code, program: Program) -> None:
+    if given_symbols(program):
+        with code.in_preamble():
+            slot = code.offset(code.parameters[0], len(program.parameter_types), None)
+            read_symbols(code, program, code.load(slot, None))
+
+
+def _export_entry(
+    module: Module, program: Program, body: Register, name: str, first_area: Size, pitch: Size
+) -> None:
     code = Code(module, [None] * 6, "i32")
+    _take_sizes(code, program)
+    areas = code.offset(code.parameters[3], first_area), code.constant(pitch, s64)
     saved = flush_denormals(code)
-    outcome = code.call(body, s32, *code.parameters)
+    outcome = code.call(body, s32, *code.parameters, *areas)
     restore_float_mode(code, saved)
     code.return_(outcome)
     code.finish(name, is_exported=True)

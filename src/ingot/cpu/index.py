@@ -1,7 +1,8 @@
 """Symbolic integer indices with known ranges.
 
-An index is a constant plus multiples of atoms. Ranges let most divisions from reshapes cancel and
-most bounds from pads be proved, so that what reaches an emitter is usually plain strides.
+An index is a size plus multiples of atoms, and any size may be symbolic. Ranges let most divisions
+from reshapes cancel and most bounds from pads be proved, so that what reaches an emitter is usually
+plain strides.
 """
 
 from __future__ import annotations
@@ -12,6 +13,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from ingot.hlo import Shape, Value
+from ingot.hlo.sizes import (
+    Size,
+    Symbolic,
+    at_most,
+    exact_quotient,
+    greatest,
+    hint,
+    is_static,
+    least,
+    long_division,
+    split_constant,
+)
 from ingot.lazy import cached_property
 
 if TYPE_CHECKING:
@@ -51,6 +64,15 @@ class Lane(Variable):
     def __init__(self, count: int, width: int) -> None:
         super().__init__(0, count - 1)
         self.count, self.width = count, width
+        self.guard: Guard = ()
+        """Rules out further lanes, in the last vector along an axis whose size varies."""
+
+    @staticmethod
+    def within(remaining: Index, width: int) -> Lane:
+        """Only the first `remaining` lanes matter, and there is at least one."""
+        lane = Lane(width, width)
+        lane.guard = (remaining - Index({lane: 1}, 1),)
+        return lane
 
 
 @dataclass(unsafe_hash=True)
@@ -66,7 +88,12 @@ class Division(Atom):
 class Quotient(Division):
     def __init__(self, dividend: Index, divisor: int) -> None:
         super().__init__(dividend, divisor)
-        self.low, self.high = dividend.low // divisor, dividend.high // divisor
+        if isinstance(divisor, Symbolic):
+            count = exact_quotient(dividend.high + 1, divisor)
+            self.low = least(dividend.low, 0)
+            self.high = greatest(dividend.high, 0) if count is None else count - 1
+        else:
+            self.low, self.high = dividend.low // divisor, dividend.high // divisor
 
 
 class Residue(Division):
@@ -91,19 +118,40 @@ class Loaded(Atom):
 
 
 class Index:
-    __slots__ = ("_hash", "constant", "high", "low", "terms")
+    __slots__ = ("_hash", "_range", "constant", "terms")
 
-    def __init__(self, terms: Mapping[Atom, int], constant: int = 0) -> None:
+    def __init__(self, terms: Mapping[Atom, Size], constant: Size = 0) -> None:
         self.terms, self.constant, self._hash = terms, constant, 0
-        low = high = constant
-        for atom, factor in terms.items():
-            low += factor * (atom.low if factor > 0 else atom.high)
-            high += factor * (atom.high if factor > 0 else atom.low)
-        self.low, self.high = low, high
+        self._range: tuple[Size, Size] | None = None
+
+    @property
+    def low(self) -> Size:
+        return (self._range or self._find_range())[0]
+
+    @property
+    def high(self) -> Size:
+        return (self._range or self._find_range())[1]
+
+    def _find_range(self) -> tuple[Size, Size]:
+        low = high = self.constant
+        for atom, factor in self.terms.items():
+            first, last = factor * atom.low, factor * atom.high
+            if not at_most(0, factor):
+                is_falling = at_most(factor, 0)
+                first, last = (
+                    (last, first) if is_falling else (least(first, last), greatest(first, last))
+                )
+            low, high = low + first, high + last
+        self._range = low, high
+        return self._range
+
+    def is_within(self, start: Size, stop: Size) -> bool:
+        """Whether it is proved to lie in [start, stop)."""
+        return at_most(start, self.low) and at_most(self.high + 1, stop)
 
     @staticmethod
     def of(source: Atom | int) -> Index:
-        if isinstance(source, int):
+        if not isinstance(source, Atom):
             return Index({}, source)
         return Index({}, source.low) if source.low == source.high else Index({source: 1})
 
@@ -118,7 +166,7 @@ class Index:
         )
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
+        if not isinstance(other, Index):
             return Index(self.terms, self.constant + other) if other else self
         return weighted_sum((self, other), (1, 1))
 
@@ -133,20 +181,30 @@ class Index:
 
     def __divmod__(self, divisor: int) -> tuple[Index, Index]:
         whole, rest = self._separate(divisor)
-        if (carry := rest.low // divisor) == rest.high // divisor:
+        carry = _estimate(rest.low) // hint(divisor)
+        if rest.is_within(carry * divisor, (carry + 1) * divisor):
             return whole + carry, rest - carry * divisor
-        for common in sorted({math.gcd(divisor, factor) for factor in rest.terms.values()})[::-1]:
+        commons = dict.fromkeys(_common_factor(divisor, factor) for factor in rest.terms.values())
+        for common in sorted(commons, key=hint, reverse=True):
             coarse, fine = rest._separate(common)
-            if common > 1 and fine.low >= 0 and fine.high < common:
-                quotient, residue = divmod(coarse, divisor // common)
+            if common != 1 and fine.is_within(0, common):
+                quotient, residue = divmod(coarse, exact_quotient(divisor, common) or 1)
                 return whole + quotient, residue * common + fine
         return whole + Index.of(Quotient(rest, divisor)), Index.of(Residue(rest, divisor))
 
     def _separate(self, divisor: int) -> tuple[Index, Index]:
         """Find `whole` and `rest` such that this is `whole * divisor + rest`."""
-        whole = {atom: n // divisor for atom, n in self.terms.items() if n % divisor == 0}
-        rest = {atom: n for atom, n in self.terms.items() if n % divisor}
-        return Index(whole, self.constant // divisor), Index(rest, self.constant % divisor)
+        quotients = {atom: exact_quotient(n, divisor) for atom, n in self.terms.items()}
+        whole = {atom: n for atom, n in quotients.items() if n is not None}
+        rest = {atom: n for atom, n in self.terms.items() if atom not in whole}
+        if is_static(self.constant, divisor):
+            carry, left = divmod(self.constant, divisor)
+        else:
+            varying, number = split_constant(self.constant)
+            carry, left = long_division(varying, divisor)
+            more = number // divisor if is_static(divisor) else 0
+            carry, left = carry + more, left + number - more * divisor
+        return Index(whole, carry), Index(rest, left)
 
     @property
     def variables(self) -> frozenset[Variable]:
@@ -164,10 +222,13 @@ class Index:
 
     def by_lane(self, count: int) -> list[int] | None:
         """Its value in each of the first lanes, if it depends on nothing but the lane."""
+        if not is_static(self.constant, *self.terms.values()):
+            return None
         values = [self.constant] * count
         for atom, factor in self.terms.items():
             own: Iterable[int] = range(count)
-            if isinstance(atom, Division) and (dividends := atom.dividend.by_lane(count)):
+            is_fixed_division = isinstance(atom, Division) and is_static(atom.divisor)
+            if is_fixed_division and (dividends := atom.dividend.by_lane(count)):
                 own = [divmod(n, atom.divisor)[isinstance(atom, Residue)] for n in dividends]
             elif not isinstance(atom, Lane):
                 return None
@@ -181,6 +242,20 @@ Guard: TypeAlias = tuple[Index, ...]
 """An element matters, and its position is valid, only where none of these is negative."""
 
 ZERO = Index({})
+
+
+def _estimate(size: Size) -> int:
+    return size.hint if isinstance(size, Symbolic) else size
+
+
+def _common_factor(divisor: Size, factor: Size) -> Size:
+    if is_static(divisor, factor):
+        return math.gcd(divisor, factor)
+    factor = -factor if at_most(factor, 0) else factor
+    if at_most(0, factor) and exact_quotient(divisor, factor) is not None:
+        return factor
+    parts = (x.terms.values() if isinstance(x, Symbolic) else [x] for x in (divisor, factor))
+    return math.gcd(*(number for part in parts for number in part))
 
 
 def weighted_sum(indices: Iterable[Index], weights: Iterable[int]) -> Index:
@@ -219,6 +294,12 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
+def _is_short_of(have: Size, need: Size) -> bool:
+    if exact_quotient(need, have) is not None:
+        return True
+    return exact_quotient(have, need) is None and hint(have) < hint(need)
+
+
 def reshaped(position: Position, source: Shape, target: Shape) -> Position:
     """The position in `target` of the element that has `position` in `source`."""
     if source == target:
@@ -226,11 +307,11 @@ def reshaped(position: Position, source: Shape, target: Shape) -> Position:
     given = [(index, size) for index, size in zip(position, source) if size != 1]
     result = [ZERO] * len(target)
     wanted = [axis for axis, size in enumerate(target) if size != 1]
-    while wanted:  # Each turn converts the shortest runs of dimensions with equal products.
+    while wanted and given:  # Convert the shortest runs of dimensions with equal products.
         group, axes = [given.pop()], [wanted.pop()]
         have, need = group[0][1], target[axes[0]]
-        while have != need:
-            if have < need:
+        while have != need and (given or wanted):
+            if given and (not wanted or _is_short_of(have, need)):
                 group.insert(0, given.pop())
                 have *= group[0][1]
             else:

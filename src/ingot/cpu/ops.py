@@ -8,6 +8,8 @@ import numpy as np
 
 from ingot import hlo
 from ingot.hlo import ArrayType, Computation, TupleType, Type, Value, Window, ops
+from ingot.hlo.interpreter import value_of_size
+from ingot.hlo.sizes import Size, ceil_divide
 
 
 class Patches(Value):
@@ -89,13 +91,13 @@ class Tiled(Value):
     back to end at the edge.
     """
 
-    name = "tiled"
+    name, passes_on_sizes = "tiled", True
     captures: tuple[Value, ...]
     body: Computation
     axis: int
     rows: int
-    is_shared: bool
-    """Whether there is enough work to share the bands among threads."""
+    cycles: Size
+    """An estimate of all the work, which decides whether threads share the bands."""
 
     @property
     def computations(self) -> tuple[Computation, ...]:
@@ -107,7 +109,7 @@ class Tiled(Value):
 
     @property
     def bands(self) -> int:
-        return -(-self.rows // self.height)
+        return ceil_divide(self.rows, self.height)
 
     def infer(self) -> Type:
         return TupleType(
@@ -118,11 +120,12 @@ class Tiled(Value):
         )
 
     def evaluate(self, *captures: np.ndarray) -> Any:
-        results = [np.empty(x.shape, x.dtype.numpy) for x in self]
-        for start in range(0, self.rows, self.height):
-            start = min(start, self.rows - self.height)
+        results = [np.empty([*map(value_of_size, x.shape)], x.dtype.numpy) for x in self]
+        rows, height = value_of_size(self.rows), value_of_size(self.height)
+        for start in range(0, rows, height):
+            start = min(start, rows - height)
             for result, band in zip(results, hlo.interpret(self.body, np.int64(start), *captures)):
-                result[(slice(None),) * self.axis + (slice(start, start + self.height),)] = band
+                result[(slice(None),) * self.axis + (slice(start, start + height),)] = band
         return tuple(results)
 
 

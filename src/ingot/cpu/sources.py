@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ingot.cpu.index import ZERO, Guard, Index, Loaded, Position, reshaped
 from ingot.cpu.ops import Mix, Patches
 from ingot.hlo import Shape, Value, ops, other_axes, pick, with_item
+from ingot.hlo.sizes import at_most, greatest, least
 from ingot.passes.invariance import Stored
 
 VIEWS = (
@@ -76,7 +77,7 @@ def shifted(
 
 def _start(array: Value, position: Position, guard: Guard, limit: int) -> Index:
     if isinstance(array, ops.Constant) and not array.rank:
-        return Index.of(min(max(int(array.literal), 0), limit))
+        return Index.of(least(max(int(array.literal), 0), limit))
     return Index.of(Loaded(array, position, guard if position else (), limit))
 
 
@@ -103,7 +104,7 @@ def _moved(op: Value, at: Position, guard: Guard) -> Position:
         case ops.Gather(operand, indices):
             position = window_offsets(op.windows, at)
             for component, axis in enumerate(op.windows.mapped):
-                limit = operand.shape[axis] - max(op.slice_sizes[axis], 1)
+                limit = operand.shape[axis] - greatest(op.slice_sizes[axis], 1)
                 where = index_position(op.windows, indices, at, component)
                 position[axis] += _start(indices, where, guard, limit)
             return tuple(position)
@@ -125,9 +126,9 @@ def index_position(windows: ops.Windows, indices: Value, at: Position, component
 
 
 def _unless_ruled_out(array: Value, at: Iterable[Index], bounds: Sequence[Index]) -> list[Source]:
-    if any(bound.high < 0 for bound in bounds):
+    if any(at_most(bound.high, -1) for bound in bounds):
         return []
-    return [Source(array, tuple(at), tuple(bound for bound in bounds if bound.low < 0))]
+    return [Source(array, tuple(at), tuple(x for x in bounds if not at_most(0, x.low)))]
 
 
 def _pad_sources(op: ops.Pad, at: Position) -> list[Source]:
@@ -135,7 +136,8 @@ def _pad_sources(op: ops.Pad, at: Position) -> list[Source]:
     for index, size, (low, high, interior) in zip(at, op.operand.shape, op.padding):
         inner, gap = divmod(index - low, interior + 1) if interior else (index - low, ZERO)
         position.append(inner)
-        bounds += [inner] * (low > 0) + [size - 1 - inner] * (high > 0) + [0 - gap] * (interior > 0)
+        edges = zip((inner, size - 1 - inner, 0 - gap), (low, high, interior))
+        bounds += [bound for bound, amount in edges if not at_most(amount, 0)]
     inside = _unless_ruled_out(op.operand, position, bounds)
     return inside if inside and not inside[0].conditions else [*inside, Source(op.fill, ())]
 

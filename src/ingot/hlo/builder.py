@@ -10,7 +10,8 @@ from ingot.errors import Error
 from ingot.hlo import ops
 from ingot.hlo.computation import Computation
 from ingot.hlo.functions.values import as_value, constant, literal_of, make_tuple
-from ingot.hlo.types import ArrayType, DType, DTypeLike, TupleType, Type, as_shape
+from ingot.hlo.sizes import Size, Symbolic, hint, symbol
+from ingot.hlo.types import ArrayType, DType, DTypeLike, TupleType, Type, as_shape, s64
 from ingot.hlo.value import Operand, Value, post_order, serial_numbers
 from ingot.hlo.verifier import verify
 
@@ -80,6 +81,7 @@ class Builder:
         self.name = name
         self._parameters: list[Value] = []
         self._effects: list[Value] = []
+        self._size_count = 0
 
     def parameter(self, type: DTypeLike | Type, shape: Sequence[int] = ()) -> Value:
         if not isinstance(type, ArrayType | TupleType):
@@ -96,19 +98,27 @@ class Builder:
             self._effects.append(op)
         return op
 
-    def check(self, ok: Operand, *message: object) -> None:
-        """Fail unless the scalar `ok` holds. The message's pieces are text and scalar values."""
+    def check(self, ok: Operand, *message: object, tag: str = "") -> None:
+        """Fail unless the scalar `ok` holds. The message's pieces are text, sizes and scalars."""
         ok = as_value(ok)
         if (known := literal_of(ok)) is not None and known.all():
             return
         texts, values = [""], []
         for piece in message:
-            if isinstance(piece, Value):
-                values.append(piece)
+            if isinstance(piece, Value | Symbolic):
+                values.append(as_value(piece, s64))
                 texts.append("")
             else:
                 texts[-1] += str(piece)
-        self.keep(ops.Check(ok, tuple(values), tuple(texts)))
+        self.keep(ops.Check(ok, tuple(values), tuple(texts), tag))
+
+    def define_size(self, count: Value, most: Size, name: str | None = None) -> Size:
+        """A size that depends on data: the integer scalar `count`, clamped to [0, most]."""
+        typical = max(hint(most) // 8, 256)
+        size = symbol(name or f"count{self._size_count}", 0, most, typical)
+        self._size_count += 1
+        self.keep(ops.DefineSize(count, size))
+        return size
 
     def trace(self, function: Callable[..., Any], types: Iterable[Type]) -> Trace:
         """Run `function` on new parameters. A sequence of results becomes a tuple."""

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ingot.errors import Error
+from ingot.hlo.sizes import Symbol, symbols_in
 from ingot.hlo.types import Type
-from ingot.hlo.value import Value, post_order, require
+from ingot.hlo.value import Value, post_order
 from ingot.lazy import cached_property
 
 
@@ -37,6 +39,18 @@ class Computation:
                 users[operand].append(op)
         return users
 
+    @cached_property
+    def free_symbols(self) -> frozenset[Symbol]:
+        """The symbols that it or its callees use, and that it leaves to its caller to define."""
+        used = {symbol for op in self.ops for symbol in op.symbols}
+        used.update(*(inner.free_symbols for op in self.ops for inner in op.computations))
+        used.update(symbols_in(x.bound for x in self.defined_symbols))
+        return frozenset(used - self.defined_symbols)
+
+    @cached_property
+    def defined_symbols(self) -> frozenset[Symbol]:
+        return frozenset(op.defines for op in self.effects if op.defines)
+
     @property
     def parameter_types(self) -> tuple[Type, ...]:
         return tuple(parameter.type for parameter in self.parameters)
@@ -46,8 +60,9 @@ class Computation:
         return f"({', '.join(map(str, self.parameter_types))}) -> {self.root.type}"
 
     def require_signature(self, role: str, parameters: Sequence[Type], result: Type) -> None:
-        wanted = f"({', '.join(map(str, parameters))}) -> {result}"
-        require(self.signature == wanted, f"the {role} must be {wanted}, not {self.signature}")
+        if (self.parameter_types, self.root.type) != (tuple(parameters), result):
+            wanted = f"({', '.join(map(str, parameters))}) -> {result}"
+            raise Error(f"the {role} must be {wanted}, not {self.signature}")
 
     def inline(self, arguments: Sequence[Value]) -> tuple[Value, list[Value]]:
         """Copy the body onto `arguments`, and return the copy's root and effects."""

@@ -4,20 +4,42 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo.computation import Computation
+from ingot.hlo.sizes import Symbol, bind_symbols, substitute
 from ingot.hlo.types import ArrayType
-from ingot.hlo.value import Value, post_order
+from ingot.hlo.value import Value, map_sizes, post_order
+
+_sizes: ContextVar[dict[Symbol, int]] = ContextVar("sizes")
+"""The values of the symbols, while a computation that has any is interpreted."""
 
 
 def interpret(computation: Computation, *arguments: Any) -> Any:
     """Return the root's value: an array or a tuple. Results may be views of the arguments."""
     known = dict(zip(computation.parameters, arguments, strict=True))
-    return _run(computation.ops, known, computation.root)
+    if not computation.free_symbols and not computation.effects:
+        return _run(computation.ops, known, computation.root)
+    arrays = [(x.shape, np.shape(known[x])) for x in known if isinstance(x.type, ArrayType)]
+    token = _sizes.set(bind_symbols(arrays) | _sizes.get({}))
+    try:
+        return _run(computation.ops, known, computation.root)
+    finally:
+        _sizes.reset(token)
+
+
+def value_of_size(size: int) -> int:
+    """For an op's `evaluate`, the value that a size has now."""
+    return substitute(size, _sizes.get({}))
+
+
+def set_size(symbol: Symbol, value: int) -> None:
+    _sizes.get()[symbol] = value
 
 
 def evaluate(value: Value, known: Mapping[Value, Any] | None = None) -> Any:
@@ -28,9 +50,18 @@ def evaluate(value: Value, known: Mapping[Value, Any] | None = None) -> Any:
 
 
 def evaluate_op(op: Value, operands: Sequence[Any]) -> Any:
+    if _sizes.get(None) and not op.passes_on_sizes:
+        op = _with_present_sizes(op)
     with np.errstate(all="ignore"):
         result = op.evaluate(*operands)
         return np.asarray(result, op.type.dtype.numpy) if isinstance(op.type, ArrayType) else result
+
+
+def _with_present_sizes(op: Value) -> Value:
+    if not op.symbols and not any(x.symbols for x in op.operands):
+        return op
+    operands = [hlo.ops.Parameter(0, map_sizes(value_of_size, x.type)) for x in op.operands]
+    return op.with_sizes(value_of_size, operands)
 
 
 def _run(ops: Sequence[Value], values: dict[Value, Any], root: Value) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ingot.hlo.computation import Computation
+from ingot.hlo.sizes import Condition, symbols_in
 from ingot.hlo.types import ArrayType, leaf_types
 
 
@@ -17,10 +18,18 @@ class Program:
     """Parameters that seldom change. Work that needs only these is done ahead of the calls."""
     updates: tuple[int, ...] = ()
     """The parameters that the last elements of the root overwrite, unless a check fails."""
+    guards: tuple[Condition, ...] = ()
+    """What must hold of its symbols. Each symbol is a whole dimension of some parameter."""
 
     @property
     def parameter_types(self) -> list[ArrayType]:
         return [parameter.array_type for parameter in self.computation.parameters]
+
+    @property
+    def has_result_sizes(self) -> bool:
+        """Whether the shape of some result depends on data."""
+        defined = self.computation.defined_symbols
+        return any(not symbols_in(x.shape).isdisjoint(defined) for x in self.result_types)
 
     @property
     def result_types(self) -> list[ArrayType]:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import enum
 import math
-import operator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ingot.errors import Error
+from ingot.hlo.sizes import Size, as_size
 from ingot.lazy import cached_property
 
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[Size, ...]
 
 
 class Kind(enum.Flag):
@@ -135,16 +135,15 @@ c64, c128 = DType.c64, DType.c128
 
 
 def as_shape(sizes: Any) -> Shape:
-    """Turn any sequence of integers into a tuple of Python's own, which cannot overflow."""
     try:
-        return tuple(map(operator.index, sizes))
+        return tuple(map(as_size, sizes))
     except TypeError:
         raise Error(f"{sizes!r} is not a sequence of integers") from None
 
 
 @dataclass(frozen=True, slots=True)
 class ArrayType:
-    """A dense row-major array. `Bounded` pairs one with sizes known only at run time."""
+    """A dense row-major array. Its sizes may be symbolic."""
 
     dtype: DType
     shape: Shape = ()

@@ -6,13 +6,25 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Self,
+    TypeAlias,
+    TypeGuard,
+    TypeVar,
+    cast,
+    dataclass_transform,
+)
 
 import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo.types import ArrayType, DType, DTypeLike, Shape, Type
+from ingot.hlo.sizes import Size, Symbol, Symbolic, symbols_in
+from ingot.hlo.sizes.guards import guards_equality
+from ingot.hlo.types import ArrayType, DType, DTypeLike, Shape, TupleType, Type
 
 if TYPE_CHECKING:
     from ingot.hlo.computation import Computation
@@ -40,10 +52,13 @@ class Value:
     name: ClassVar[str]
     operand_fields: ClassVar[dict[str, bool]] = {}  # Whether each holds several operands.
     attribute_fields: ClassVar[tuple[str, ...]] = ()
+    passes_on_sizes: ClassVar[bool] = False
+    """Whether `evaluate` copes with symbols. Other ops are given the sizes' present values."""
     __array_ufunc__ = None  # Makes `array * value` reach our reflected operators.
 
     origin = ""
     """Where the op came from, such as the name of a TensorFlow node. It never affects meaning."""
+    _symbols = cast("frozenset[Symbol] | None", None)
 
     def __init_subclass__(cls) -> None:
         if "name" in cls.__dict__ and cls.__module__.startswith(f"{__package__}."):
@@ -61,6 +76,8 @@ class Value:
             operands += getattr(self, field) if is_variadic else (getattr(self, field),)
         self.operands = tuple(operands)
         self.serial = next(serial_numbers)
+        # What a shape rule requires must hold, even where an optimisation builds the op.
+        token = guards_equality.set(True)
         try:
             self.type: Type = self.infer()
             if isinstance(self.type, ArrayType) and len(self.type.shape) > MOST_DIMENSIONS:
@@ -68,6 +85,8 @@ class Value:
         except Error as error:
             types = ", ".join(str(operand.type) for operand in operands)
             raise type(error)(f"{self.name}({types}): {error}") from None
+        finally:
+            guards_equality.reset(token)
 
     def infer(self) -> Type:
         """Return the result's type, or raise an `Error` that says what is wrong."""
@@ -82,9 +101,27 @@ class Value:
         return {field: getattr(self, field) for field in self.attribute_fields}
 
     @property
+    def symbols(self) -> frozenset[Symbol]:
+        """Those in its type and its attributes."""
+        if self._symbols is None:
+            parts = (self.type, *(getattr(self, field) for field in self.attribute_fields))
+            self._symbols = symbols_in(_symbolic_sizes(parts))
+        return self._symbols
+
+    def with_sizes(self, change: Callable[[Size], Size], operands: Iterable[Value]) -> Self:
+        """The same op on other operands, with `change` applied to the sizes that it states."""
+        fields = {name: map_sizes(change, x) for name, x in self.attributes.items()}
+        return self.with_operands(operands, **fields)
+
+    @property
     def computations(self) -> tuple[Computation, ...]:
         """The computations that this op calls."""
         return ()
+
+    @property
+    def defines(self) -> Symbol | None:
+        """The symbol to which it gives a value."""
+        return None
 
     @property
     def has_effect(self) -> bool:
@@ -226,6 +263,35 @@ Op: TypeAlias = Value
 Operand: TypeAlias = Value | bool | int | float | complex | np.ndarray | np.generic
 """A value, or something that becomes a constant with the type of the values beside it."""
 BinaryMethod: TypeAlias = Callable[[Value, Operand], Value]
+
+
+def _symbolic_sizes(parts: Iterable[object]) -> Iterator[Symbolic]:
+    for part in parts:
+        if isinstance(part, Symbolic):
+            yield part
+        elif isinstance(part, ArrayType):
+            yield from _symbolic_sizes(part.shape)
+        elif isinstance(part, tuple):
+            yield from _symbolic_sizes(part)
+        elif _holds_sizes(part):
+            yield from _symbolic_sizes(getattr(part, x.name) for x in dataclasses.fields(part))
+
+
+def map_sizes(change: Callable[[Size], Size], part: Any) -> Any:
+    """A type or an attribute, with `change` applied to each symbolic size in it."""
+    if isinstance(part, Symbolic):
+        return change(part)
+    if type(part) is tuple:
+        return tuple(map_sizes(change, x) for x in part)
+    if _holds_sizes(part):
+        return type(part)(
+            *(map_sizes(change, getattr(part, x.name)) for x in dataclasses.fields(part))
+        )
+    return part
+
+
+def _holds_sizes(part: object) -> TypeGuard[Any]:
+    return isinstance(part, ArrayType | TupleType | hlo.Window)
 
 
 def post_order(roots: Iterable[Value], stop: Callable[[Value], bool] | None = None) -> list[Value]:

@@ -93,7 +93,7 @@ def _runs(shape: Shape) -> Labels:
     Two axes with one label may differ in size, but equal fractions of them hold the same elements.
     """
     counts = itertools.accumulate(shape, operator.mul, initial=1)
-    return [count if size > 1 else None for count, size in zip(counts, shape)]
+    return [None if size in (0, 1) else count for count, size in zip(counts, shape)]
 
 
 def _dot(op: ops.Dot) -> tuple[list[Labels], Labels]:

@@ -10,6 +10,7 @@ import dataclasses
 
 from ingot import hlo
 from ingot.hlo import Computation, Program, Value, ops
+from ingot.hlo.sizes import at_most
 
 
 def split_counters(program: Program) -> tuple[Program, Program | None]:
@@ -27,12 +28,18 @@ def split_counters(program: Program) -> tuple[Program, Program | None]:
             return program, None
     rest = dataclasses.replace(computation, root=hlo.make_tuple(results))
     counting = Computation("count", computation.parameters, hlo.make_tuple(updates.values()))
-    return Program(rest, program.weights), Program(counting, updates=program.updates)
+    return dataclasses.replace(program, computation=rest, updates=()), Program(
+        counting, updates=program.updates
+    )
 
 
 def _needs_only(value: Value, parameter: Value) -> bool:
     def is_foreign(op: Value) -> bool:
-        return op.has_effect or (isinstance(op, ops.Parameter) and op is not parameter)
+        return (
+            op.has_effect
+            or bool(op.symbols)
+            or (isinstance(op, ops.Parameter) and op is not parameter)
+        )
 
-    is_small = value.size <= 16  # It also keeps this search short in a training step.
+    is_small = at_most(value.size, 16)  # It also keeps this search short in a training step.
     return is_small and not any(map(is_foreign, hlo.post_order([value])))

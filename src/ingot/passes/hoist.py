@@ -86,7 +86,7 @@ def _with_cheap_ops_inside(op: Value) -> Value:
         if isinstance(x, ops.Constant):
             return x.size > 16
         is_view = isinstance(op, ops.Conditional) and isinstance(x, _VIEWS)
-        return not (is_view or isinstance(x, ops.Broadcast | ops.Iota))
+        return not (is_view or isinstance(x, ops.Broadcast | ops.Iota | ops.SizeValue))
 
     if all(map(stays_outside, captures_of(op))):
         return op

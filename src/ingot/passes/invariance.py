@@ -9,6 +9,7 @@ import numpy as np
 
 from ingot import hlo
 from ingot.hlo import ArrayType, Computation, Type, Value, ops, post_order
+from ingot.hlo.sizes import at_most, hint
 
 LARGEST_INLINE_CONSTANT = 1024
 """In bytes. A larger constant is a weight, which code reads through a pointer."""
@@ -50,6 +51,8 @@ class Stored(Value):
 
 def is_quick_to_interpret(op: Value) -> bool:
     """Whether NumPy evaluates `op` on whole arrays, and not an element or a turn at a time."""
+    if op.symbols or any(x.symbols for x in op.operands):
+        return False
     slow = ops.CustomCall | ops.Check | ops.Convolution
     return not isinstance(op, slow) and (isinstance(op, ops.Reduce) or not op.computations)
 
@@ -68,7 +71,7 @@ class Invariants:
         can_move: Callable[[Value], bool] = is_quick_to_interpret,
     ) -> None:
         self.computation = computation
-        self._held = {parameter: parameter.array_type.nbytes for parameter in fixed}
+        self._held = {parameter: _bytes(parameter) for parameter in fixed}
         """For each invariant op, about how many bytes of data it is made from."""
         for op in computation.ops:
             if isinstance(op, ops.Constant):
@@ -84,6 +87,8 @@ class Invariants:
         return op in self and not self._is_expansion(op)
 
     def _is_movable(self, op: Value) -> bool:
+        if not op.symbols.isdisjoint(self.computation.defined_symbols):
+            return False
         if isinstance(op, ops.Pad):  # Reading a part of it costs less than storing it all.
             return not all(isinstance(x, ops.DynamicSlice) for x in self.computation.users[op])
         if isinstance(op, ops.Transpose):  # A contraction reads its operand in any order.
@@ -99,7 +104,7 @@ class Invariants:
             return not self._is_expansion(op)
         return (
             not self._is_expansion(op)
-            or op.array_type.nbytes <= _LARGEST_EXPANSION
+            or _bytes(op) <= _LARGEST_EXPANSION
             or (isinstance(op, ops.Broadcast | ops.Elementwise))
         )
 
@@ -107,19 +112,19 @@ class Invariants:
         held = sum(self._held[x] for x in set(op.operands))
         if not isinstance(op.type, ArrayType):
             return held
-        if _is_approximated(op) and op.type.nbytes <= _LARGEST_EXPANSION:
-            return op.type.nbytes
-        return min(held, op.type.nbytes) if isinstance(op, _CHEAP) else op.type.nbytes
+        if _is_approximated(op) and _bytes(op) <= _LARGEST_EXPANSION:
+            return _bytes(op)
+        return min(held, _bytes(op)) if isinstance(op, _CHEAP) else _bytes(op)
 
     def _is_expansion(self, op: Value) -> bool:
         """Whether `op` is cheaper to compute again, from its smaller sources, than to read."""
         if not isinstance(op.type, ArrayType):
             return False
-        if isinstance(op, ops.Broadcast | ops.Iota):
+        if isinstance(op, ops.Broadcast | ops.Iota | ops.SizeValue):
             return True
-        is_small = op.type.nbytes <= 16 * LARGEST_INLINE_CONSTANT
+        is_small = at_most(op.type.nbytes, 16 * LARGEST_INLINE_CONSTANT)
         growth = 4.5 if op.dtype.itemsize == 1 else 1.5  # Packed nibbles are worth unpacking.
-        return not is_small and op.type.nbytes > growth * self._held[op]
+        return not is_small and _bytes(op) > growth * self._held[op]
 
     def frontier(self) -> list[Value]:
         """The invariant arrays that are worth keeping, and that the remaining ops read."""
@@ -131,6 +136,10 @@ class Invariants:
 
         roots = [*self.computation.effects, self.computation.root]
         return [op for op in post_order(roots, is_kept) if is_kept(op)]
+
+
+def _bytes(op: Value) -> int:
+    return hint(op.array_type.nbytes)
 
 
 def with_parameters(

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from ingot import hlo
 from ingot.hlo import Computation, Value, ops
-from ingot.passes.loops import Counter, counters, exact_turns, fits
+from ingot.passes.loops import Counter, counters, exact_turns
+from ingot.passes.rules.sizes import fits
 
 
 def solve_loop_results(computation: Computation) -> Computation:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ingot import hlo
 from ingot.hlo import Value, ops
+from ingot.hlo.sizes import Size, at_most, ceil_divide, greatest, is_static, least
 from ingot.passes.rules.algebra import number_in
+from ingot.passes.rules.sizes import fits, size_in
 
 _VECTOR = 16
 _LONG_WORK = 1 << 31
@@ -14,9 +15,9 @@ _LONG_WORK = 1 << 31
 
 
 class Counter(NamedTuple):
-    """A part of the state that goes up or down by a constant step from a constant start."""
+    """A part of the state that goes up or down by a constant step from a known start."""
 
-    start: int
+    start: Size
     step: int
 
 
@@ -24,26 +25,31 @@ def counters(loop: ops.While) -> dict[int, Counter]:
     found = {}
     for number, pair in enumerate(zip(loop.state, loop.body.root)):
         match pair:
-            case ops.Constant(start), (ops.Add(counter, by) | ops.Subtract(counter, by)) as moved:
-                is_integer = not counter.rank and counter.dtype.is_integer
+            case first, (ops.Add(counter, by) | ops.Subtract(counter, by)) as moved:
                 if (
-                    is_integer
+                    not counter.rank
+                    and (start := size_in(first)) is not None
                     and counter is loop.body.parameters[number]
                     and (step := number_in(by))
                 ):
-                    found[number] = Counter(
-                        int(start), step if isinstance(moved, ops.Add) else -step
-                    )
+                    found[number] = Counter(start, step if isinstance(moved, ops.Add) else -step)
     return found
 
 
+def trip_bound(loop: ops.While) -> Size | None:
+    """A bound on the trip count, from the terms of the condition that limit a counter."""
+    bounds = [turns for turns in _turns_by_term(loop) if turns is not None]
+    return least(*bounds) if bounds else None
+
+
 def most_turns(loop: ops.While) -> int | None:
-    """A bound on the trip count, from a term of the condition that limits a counter."""
-    return min((turns for turns in _turns_by_term(loop) if turns is not None), default=None)
+    """A bound on the trip count that holds for all sizes."""
+    bounds = (x for x in _turns_by_term(loop) if x is not None and is_static(x))
+    return min(bounds, default=None)
 
 
-def exact_turns(loop: ops.While) -> int | None:
-    return None if None in _turns_by_term(loop) else most_turns(loop)
+def exact_turns(loop: ops.While) -> Size | None:
+    return None if None in _turns_by_term(loop) else trip_bound(loop)
 
 
 def _turns_by_term(loop: ops.While) -> list[int | None]:
@@ -62,22 +68,19 @@ def _turns_by_term(loop: ops.While) -> list[int | None]:
 
 
 def _turns_until(counter: Counter, direction: str, limit: Value) -> int | None:
-    (start, step), end = counter, number_in(limit)
+    (start, step), end = counter, size_in(limit)
     if end is None or direction not in (("LT", "LE") if step > 0 else ("GT", "GE")):
         return None
     reach = (end - start) * (1 if step > 0 else -1) + (direction in ("LE", "GE"))
-    turns: int = max(0, -(-reach // abs(step)))
+    turns = greatest(0, ceil_divide(reach, abs(step)))
     return turns if fits(start + turns * step, limit.dtype) else None
-
-
-def fits(number: int, dtype: hlo.DType) -> bool:
-    lowest = -(1 << (dtype.bits - 1)) if dtype.is_signed else 0
-    return lowest <= number < lowest + (1 << dtype.bits)
 
 
 def is_cancellable(op: Value) -> bool:
     """Whether it is a loop that may run for long enough that Ctrl-C should stop it."""
-    return isinstance(op, ops.While) and (most_turns(op) is None or _work(op) >= _LONG_WORK)
+    if not isinstance(op, ops.While):
+        return False
+    return most_turns(op) is None or not at_most(_work(op) + 1, _LONG_WORK)
 
 
 def _work(op: Value) -> int:
@@ -89,7 +92,7 @@ def _work(op: Value) -> int:
         case ops.Dot() | ops.Convolution():
             return op.size + op.lhs.size + op.rhs.size
         case ops.Elementwise():
-            return max(op.size, _VECTOR)
+            return op.size + _VECTOR if op.symbols else max(op.size, _VECTOR)
         case ops.Reduce() | ops.ReduceWindow() | ops.Sort():
             return op.inputs[0].size
     return inner
@@ -97,6 +100,6 @@ def _work(op: Value) -> int:
 
 def can_fail(op: Value) -> bool:
     """Whether the call could end inside `op`, at a check or by being cancelled."""
-    if op.has_effect or is_cancellable(op):
+    if (op.has_effect and not op.defines and not op.computations) or is_cancellable(op):
         return True
     return any(can_fail(inner) for callee in op.computations for inner in callee.ops)

@@ -10,6 +10,7 @@ import math
 
 from ingot import hlo
 from ingot.hlo import Computation, Value, ops
+from ingot.hlo.sizes import at_most, hint
 from ingot.passes.loops import most_turns
 from ingot.passes.rewriting import inherit_origin
 
@@ -40,9 +41,11 @@ def _batched(op: Value, loop: ops.While) -> Value:
         return op
     steps, *rest = step.operand.shape
     rows, turns = math.prod(hlo.pick(op.lhs.shape, op.lhs_free_dims)), most_turns(loop)
-    if step.shape != (1, *rest) or rows > _MOST_ROWS or op.lhs.size <= 4 * rows:
+    if step.shape != (1, *rest) or hint(rows) > _MOST_ROWS or at_most(op.lhs.size, 4 * rows):
         return op
-    if (turns is not None and 2 * turns < steps) or steps * op.array_type.nbytes > _LARGEST_RESULT:
+    if turns is not None and 2 * turns < hint(steps):
+        return op
+    if hint(steps * op.array_type.nbytes) > _LARGEST_RESULT:
         return op
     summed = [axis + 1 for axis in op.lhs_contracting_dims], op.rhs_contracting_dims
     whole = hlo.dot(step.operand.reshape((steps, *op.lhs.shape)), op.rhs, summed, dtype=op.dtype)

@@ -2,9 +2,9 @@
 
 from ingot.hlo import Computation
 from ingot.passes.rewriting import Rewriter, rewrites_in
-from ingot.passes.rules import algebra, constants, shapes
+from ingot.passes.rules import algebra, constants, shapes, sizes
 
-_REWRITES = rewrites_in(constants, algebra, shapes)
+_REWRITES = rewrites_in(constants, sizes, algebra, shapes)
 
 
 def simplify(computation: Computation) -> Computation:

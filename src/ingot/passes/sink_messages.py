@@ -22,7 +22,10 @@ def sink_messages(computation: Computation) -> Computation:
             op = op.with_computations(sink_messages)
         elif isinstance(old, ops.Check) and not isinstance(old.ok, ops.Constant):
             cone = post_order(old.values, is_captured)
-            if any(x not in live and isinstance(x.type, ArrayType) and x.size > 1 for x in cone):
+            if any(
+                x not in live and isinstance(x.type, ArrayType) and x.size not in (0, 1)
+                for x in cone
+            ):
                 op = _on_failure(old, new, [x for x in cone if is_captured(x)])
         new[old] = op
         return op
@@ -34,7 +37,7 @@ def _is_better_repeated(op: Value) -> bool:
     """Capturing an array stores it, which costs the path that does not fail."""
     if isinstance(op, ops.Constant | ops.Iota | ops.Broadcast | ops.Reshape | ops.Slice):
         return True
-    return isinstance(op, ops.Elementwise) and op.size > 1 and not op.dtype.is_float
+    return isinstance(op, ops.Elementwise) and op.size not in (0, 1) and not op.dtype.is_float
 
 
 def _on_failure(check: ops.Check, new: dict[Value, Value], captured: list[Value]) -> Value:

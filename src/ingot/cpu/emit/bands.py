@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ingot.cpu.emit.control import Emit
 from ingot.cpu.emit.frame import Frame, Task, pointers_to
+from ingot.cpu.emit.indices import divided
 from ingot.cpu.emit.launch import copy
 from ingot.cpu.emit.memory import Array
 from ingot.cpu.llvm.register import Register
@@ -13,8 +14,9 @@ from ingot.cpu.ops import Tiled
 from ingot.cpu.plan.buffers import Destination, strides_within
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.steps import Plan, plan_computation
-from ingot.cpu.plan.threads import MOST_TASKS_A_THREAD
-from ingot.hlo import ArrayType, Value, ops
+from ingot.cpu.plan.threads import MOST_TASKS_A_THREAD, task_count
+from ingot.hlo import ArrayType, Value, ops, s64
+from ingot.hlo.sizes import hint, is_static, least
 
 
 def emit_tiled(emit: Emit, frame: Frame, kernel: Kernel) -> None:
@@ -23,8 +25,8 @@ def emit_tiled(emit: Emit, frame: Frame, kernel: Kernel) -> None:
     views = [frame.views[output] for output in kernel.outputs]
     strides = [strides_within(view.strides, band.shape) for view, band in zip(views, op.body.root)]
     plan = plan_computation(op.body, [Destination(strides=own) for own in strides])
-    threads = frame.threads if op.is_shared else 1
-    tasks = min(op.bands, threads * MOST_TASKS_A_THREAD) if threads > 1 else 1
+    is_shared = least(task_count(op.cycles, frame.threads) - 1, 1)
+    tasks = least(op.bands, 1 + is_shared * (frame.threads * MOST_TASKS_A_THREAD - 1))
 
     # A last band that overlaps its neighbour is made in scratch, and only its own rows are copied.
     overlap = -op.rows % op.height
@@ -32,14 +34,14 @@ def emit_tiled(emit: Emit, frame: Frame, kernel: Kernel) -> None:
     def write(task: Task) -> None:
         code, arrays = task.code, task.values.arrays
         status = task.status() if unit.is_timed else code.null
-        inner = Frame(unit, code, task.arena, code.null, status, 1, frame.repeats * op.bands)
+        inner = Frame(unit, code, task.arena, code.null, status, 1, frame.repeats * hint(op.bands))
         inner.prefetches = _next_band_prefetches(op, plan)
         slot = code.allocate(8)
         parameters = [slot, *map(task.values.start_of, op.captures)]
         first, stop = (
             (0, op.bands)
             if task.number is None
-            else (n * op.bands / tasks for n in (task.number, task.number + 1))
+            else (divided(n * op.bands, tasks)[0] for n in (task.number, task.number + 1))
         )
         outputs = [arrays[output] for output in kernel.outputs]
         spares = [
@@ -52,6 +54,8 @@ def emit_tiled(emit: Emit, frame: Frame, kernel: Kernel) -> None:
                 code.minimum(band * op.height, op.rows - op.height),
                 band.eq(op.bands - 1),
             )
+            if not is_static(overlap):
+                is_last &= code.constant(overlap, s64) > 0
             code.store(slot, start)
             places = [_rows(op, x, start, op.height).pointer for x in outputs]
             places = [code.select(is_last, *pair) for pair in zip(spares, places)] or places
@@ -62,8 +66,8 @@ def emit_tiled(emit: Emit, frame: Frame, kernel: Kernel) -> None:
                     source = _rows(op, replace(output, pointer=spare), overlap, own)
                     copy(inner, source, _rows(op, output, op.rows - own, own))
 
-    frame.launch(kernel, write, 0, tasks)
-    frame.spans.update({view.storage: op.rows * view.strides[op.axis] for view in views})
+    frame.launch(kernel, write, 0 if is_static(op.cycles) else op.cycles, tasks)
+    frame.spans.update({view.storage: hint(op.rows * view.strides[op.axis]) for view in views})
 
 
 def _rows(op: Tiled, array: Array, start: Register | int, count: int) -> Array:

@@ -16,7 +16,8 @@ from ingot.hlo import TupleType, Type, ops, s32
 def emit_check(frame: Frame, kernel: Kernel) -> None:
     check, code = kernel.op, frame.code
     assert isinstance(check, ops.Check)
-    frame.unit.checks.append(abi.CheckSite(check.texts, tuple(x.dtype for x in check.values)))
+    dtypes = tuple(x.dtype for x in check.values)
+    frame.unit.checks.append(abi.CheckSite(check.texts, dtypes, check.tag))
     values = Expression(code, kernel.members, frame.arrays_of(kernel))
     with code.region(), code.when(~values.element(check.ok, ()), is_rare=True):
         for slot, shown in enumerate(check.values):

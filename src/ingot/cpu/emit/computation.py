@@ -15,6 +15,7 @@ from ingot.cpu.emit.launch import copy, launch_nest
 from ingot.cpu.emit.report import timed
 from ingot.cpu.emit.scan import emit_scan
 from ingot.cpu.emit.scatter import emit_scatter, is_serial_scatter
+from ingot.cpu.emit.sizes import emit_define_size
 from ingot.cpu.emit.sorting.sort import emit_sort
 from ingot.cpu.emit.sorting.top_k import emit_top_k
 from ingot.cpu.index import dense_strides
@@ -64,13 +65,16 @@ def _place_temporaries(frame: Frame, temporaries: Sequence[Storage]) -> None:
             frame.pointers[storage] = frame.reserve(storage.size)
         else:
             large.append(storage)
-    offsets, size = lay_out(large, is_shared=frame.threads > 1)
+    bounded = {replace(x, size=frame.arena.bound(x.size)): x for x in large}
+    offsets, size = lay_out(list(bounded), is_shared=frame.threads > 1)
     base = frame.arena.take(size)
 
     def address(offset: int) -> Pointer:
         return lambda: frame.code.offset(base(), offset)
 
-    frame.pointers.update({storage: address(offset) for storage, offset in offsets.items()})
+    frame.pointers.update(
+        {bounded[storage]: address(offset) for storage, offset in offsets.items()}
+    )
 
 
 def _emit_kernel(frame: Frame, kernel: Kernel) -> None:
@@ -78,7 +82,7 @@ def _emit_kernel(frame: Frame, kernel: Kernel) -> None:
         if frame.views.get(operand) != frame.views[output]:
             copy(frame, frame.array(operand), frame.array(output))
     if kernel.is_nest:
-        if kernel.outputs and not _is_alias(frame, kernel):
+        if any(x.size for x in kernel.outputs) and not _is_alias(frame, kernel):
             launch_nest(frame, kernel, frame.arrays_of(kernel))
     elif not is_assembled(kernel.op):
         _EMITTERS[type(kernel.op)](frame, kernel)
@@ -100,6 +104,7 @@ _EMITTERS: dict[type[Value], Callable[[Frame, Kernel], None]] = {
     ops.Check: emit_check,
     ops.Conditional: partial(emit_conditional, emit_computation),
     ops.CustomCall: emit_custom_call,
+    ops.DefineSize: emit_define_size,
     ops.ReduceWindow: emit_scan,
     ops.Scatter: emit_scatter,
     ops.Sort: emit_sort,

@@ -14,6 +14,7 @@ from ingot.cpu.plan.buffers import Destination
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.steps import Plan, plan_computation
 from ingot.hlo import ops, pred, s32, s64, u32
+from ingot.hlo.sizes import at_most
 from ingot.passes.invariance import is_rare
 from ingot.passes.loops import is_cancellable, most_turns
 
@@ -34,7 +35,9 @@ def emit_while(emit: Emit, frame: Frame, kernel: Kernel) -> None:
     body = plan_computation(loop.body, [Destination(number) for number in range(len(loop.state))])
     outputs = [frame.array(output) for output in kernel.outputs]
     captures = pointers_to(frame.starts_of(kernel, loop.captures))
-    swapped = [n for n, x in body.buffers.shadows.items() if x.size > _LARGEST_COPIED_STATE]
+    swapped = [
+        n for n, x in body.buffers.shadows.items() if not at_most(x.size, _LARGEST_COPIED_STATE)
+    ]
     with frame.arena.released_after():
         verdict = frame.reserve(1)
         homes = [_in_registers(frame, output) for output in outputs]
@@ -49,7 +52,7 @@ def emit_while(emit: Emit, frame: Frame, kernel: Kernel) -> None:
 
             def step() -> list[Register]:
                 emit(inner, body, state + captures, state, dict(zip(swapped, pointers_to(backs))))
-                if is_cancellable(loop) and frame.workspace is not None:  # A task cannot return.
+                if is_cancellable(loop) and frame.thread_areas:  # A task cannot return.
                     _poll_for_cancel(frame)
                 return backs + fronts
 

@@ -19,6 +19,7 @@ from ingot.cpu.ops import ByteProducts, Mix, PairProducts
 from ingot.cpu.sources import Source, sources
 from ingot.errors import UnsupportedError
 from ingot.hlo import ArrayType, Computation, DType, Kind, Value, ops
+from ingot.hlo.sizes import at_most, is_static
 from ingot.passes.rules.algebra import starts_at_identity
 
 
@@ -55,6 +56,8 @@ class Expression:
         code = self.code
         if op not in self.members:
             return self._load(op, at, guard)
+        if isinstance(op, ops.SizeValue):
+            return code.constant(op.expression, op.dtype)
         if isinstance(op, ops.Iota):
             count = self.indices.value(at[op.iota_dimension])
             return emit_elementwise(code, _conversion(count.dtype, op.dtype), [count])
@@ -83,12 +86,17 @@ class Expression:
     def _mix(self, op: Mix, index: Index, found: list[Source], guard: Guard) -> Register:
         """The planner unrolls the axis, so there is seldom more than one row to choose from."""
         result = self.code.constant(0, op.dtype)
-        for number in range(max(index.low, 0), min(index.high + 1, len(op.matrix))):
+        rows = [
+            number
+            for number in range(len(op.matrix))
+            if not at_most(number + 1, index.low) and not at_most(index.high + 1, number)
+        ]
+        for number in rows:
             row = zip(op.matrix[number], found)
             value = self._weighted_sum(
                 [(n, self.element(x, at, guard)) for n, (x, at, _) in row if n]
             )
-            is_first = number == index.low
+            is_first = number == rows[0]
             result = (
                 value
                 if is_first
@@ -117,7 +125,7 @@ class Expression:
             return literal(self.code, op.literal)
         array = constant_array(self.code, op)
         offset = array.offset(at)
-        if not offset.terms:
+        if not offset.terms and is_static(offset.constant):
             return literal(self.code, op.literal.flat[min(max(offset.constant, 0), op.size - 1)])
         return self.memory.load(array, offset, guard)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ingot.cpu.abi import CheckSite, KernelSite, round_up
 from ingot.cpu.emit.expression import Expression, constant_array
@@ -15,7 +17,8 @@ from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.buffers import Storage, View
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.nest import Nest
-from ingot.hlo import Value, ops, s64
+from ingot.hlo import DType, Value, ops, s64
+from ingot.hlo.sizes import Size, Symbol, bound_of, greatest, hint, is_static
 
 Pointer = Callable[[], Register]
 """Emits an address where it is needed, so that no register has to hold it in between."""
@@ -25,7 +28,18 @@ _LONGEST_INLINED = 1500
 _LARGEST_FUNCTION = 6000
 _MOST_STACK_SLOTS = 256
 _GAP = 8192
-_LAYOUT, _MAIN_BYTES, _THREAD_BYTES = "@layout", 0, 1
+_SCRATCH, _PITCH, _STATUS = "scratch", "pitch", "status"
+
+Passed = Value | Symbol | str
+"""What a task's context can hold: an array's address, a size, or one of the three above."""
+
+
+class Outlined(NamedTuple):
+    """A kernel as a function. Its context holds the arrays, and then the `extras`."""
+
+    function: Register
+    scratch_bytes: Size
+    extras: tuple[Symbol | str, ...]
 
 
 @dataclass
@@ -35,39 +49,43 @@ class Unit:
     module: Module
     threads: int
     is_timed: bool = False
+    given: frozenset[Symbol] = frozenset()
+    """The symbols that are known when the program is entered."""
     checks: list[CheckSite] = field(default_factory=list)
     kernels: dict[Kernel, KernelSite] = field(default_factory=dict)
     makers: dict[Value, frozenset[int]] = field(default_factory=dict)
     """In a timed build, the numbers of the kernels that each array so far has come from."""
     symbols: dict[str, None] = field(default_factory=dict)
     nests: dict[Hashable, tuple[Nest, dict[int, int]]] = field(default_factory=dict)
-    outlined: dict[Hashable, tuple[Register, int, bool]] = field(default_factory=dict)
+    outlined: dict[Hashable, Outlined] = field(default_factory=dict)
     is_threaded: bool = False
     is_cancellable: bool = False
-    cycles: float = 0
+    cycles: Size = 0
     thread_bytes: int = 0
     """Each thread has one scratch area for all its tasks, so its lines never move between cores."""
 
-    def close_workspace(self, main_bytes: int) -> int:
-        """Put the threads' areas after the main arena, and return the size of the whole.
+    def place_thread_areas(self, main_bytes: Size) -> tuple[Size, Size]:
+        """Where the first thread's area starts, after the main arena, and the step to the next.
 
         A core prefetches past the end of what it reads, so a gap keeps it out of the next area.
         """
-        gap = _GAP * (self.thread_bytes > 0)
-        first, pitch = main_bytes + gap, self.thread_bytes + gap
-        self.module.define(f"{_LAYOUT} = private constant [2 x i64] [i64 {first}, i64 {pitch}]")
-        return first + self.threads * pitch
+        gap = _GAP * (self.thread_bytes != 0)
+        return main_bytes + gap, self.thread_bytes + gap
 
 
 class Arena:
     """Scratch memory, handed out as a stack at compile time."""
 
-    def __init__(self, code: Code, base: Pointer) -> None:
-        self.code, self.base, self.top, self.size = code, base, 0, 0
+    def __init__(self, code: Code, base: Pointer, given: frozenset[Symbol]) -> None:
+        self.code, self.base, self.given, self.top, self.size = code, base, given, 0, 0
 
-    def take(self, size: int) -> Pointer:
-        offset, self.top = self.top, self.top + round_up(size)
-        self.size = max(self.size, self.top)
+    def bound(self, size: Size) -> Size:
+        """Memory is laid out on entry, so a size that depends on data counts as its most."""
+        return bound_of(size, self.given)
+
+    def take(self, size: Size) -> Pointer:
+        offset, self.top = self.top, self.top + round_up(self.bound(size))
+        self.size = greatest(self.size, self.top)
         return lambda: self.code.offset(self.base(), offset)
 
     @contextmanager
@@ -102,8 +120,8 @@ class Frame:
     threads: int
     repeats: float = 1
     """About how many times this code runs in a call."""
-    workspace: Register | None = None
-    """None inside a task."""
+    thread_areas: tuple[Register, Register] | None = None
+    """The first thread's scratch area, and the bytes from one to the next. None inside a task."""
     prefetches: dict[Kernel, dict[Value, int]] = field(default_factory=dict)
     spans: dict[Storage, int] = field(default_factory=dict)
     """How threads last shared out each storage that can change. See `plan/ownership.py`."""
@@ -114,7 +132,8 @@ class Frame:
         return replace(self, repeats=self.repeats * repeats, views={}, pointers={})
 
     def has_registers_for(self, size: int) -> bool:
-        return size <= REGISTER_SIZED and self.code.stack_slots < _MOST_STACK_SLOTS
+        is_small = is_static(size) and size <= REGISTER_SIZED
+        return is_small and self.code.stack_slots < _MOST_STACK_SLOTS
 
     def reserve(self, size: int) -> Pointer:
         """Memory on the stack, whence it can move to registers, or else in the arena."""
@@ -159,75 +178,71 @@ class Frame:
     ) -> None:
         """Kernels that give the same `key` have the same code."""
         code, outlined = self.code, self.unit.outlined
-        self.unit.cycles += cycles * self.repeats
+        cycles = int(cycles) if isinstance(cycles, float) else cycles
+        self.unit.cycles += self.arena.bound(cycles) * math.ceil(self.repeats)
         with self.arena.released_after():
-            if tasks == 1 and cycles <= _LONGEST_INLINED and code.size < _LARGEST_FUNCTION:
+            if tasks == 1 and hint(cycles) <= _LONGEST_INLINED and code.size < _LARGEST_FUNCTION:
                 with code.region():
                     values = Expression(code, kernel.members, arrays)
                     write(Task(code, values, None, self.arena, lambda: self.status))
                 return
             if (key := key or object()) not in outlined:
-                outlined[key] = self._outline(arrays, kernel, write, tasks)
-            function, scratch, wants_status = outlined[key]
+                outlined[key] = self._outline(arrays, kernel, write, tasks != 1)
+            function, scratch, extras = outlined[key]
             if site := self.unit.kernels.get(kernel):
-                site.symbol, site.tasks = function.text[1:], tasks
-            passed = dict(enumerate(array.pointer for array in arrays.values()))
-            if scratch:
-                is_shared = tasks > 1
-                passed[len(arrays)] = (
-                    self._thread_areas(scratch) if is_shared else self.arena.take(scratch)()
-                )
-            if wants_status:
-                passed[len(arrays) + 1] = self.status
-            context = self.arena.take(8 * (len(arrays) + 2))()
-            for slot, pointer in passed.items():
-                code.store(code.offset(context, 8 * slot), pointer)
+                site.symbol, site.tasks = function.text[1:], hint(tasks)
+            passed = [array.pointer for array in arrays.values()]
+            passed += [self._extra(extra, scratch, tasks != 1) for extra in extras]
+            context = self.arena.take(8 * len(passed))()
+            for slot, word in enumerate(passed):
+                code.store(code.offset(context, 8 * slot), word)
             if tasks == 1:
                 code.run(function, context, code.constant(0, s64), code.constant(0, s64))
             else:
                 self.unit.is_threaded = True
-                counts = (code.constant(count, s64) for count in (tasks, min(tasks, self.threads)))
+                count = code.constant(tasks, s64)
+                counts = count, code.minimum(count, self.threads)
                 code.run(_run_in_parallel(self.unit.module), self.pool, function, context, *counts)
 
-    def _thread_areas(self, size: int) -> Register:
-        assert self.workspace is not None, "tasks do not start other tasks"
-        self.unit.thread_bytes = max(self.unit.thread_bytes, size)
-        return self.code.offset(self.workspace, _layout(self.code, _MAIN_BYTES))
+    def _extra(self, extra: Symbol | str, scratch: Size, is_shared: bool) -> Register:
+        if isinstance(extra, Symbol):
+            return self.code.constant(extra.size, s64)
+        if extra == _STATUS:
+            return self.status
+        if not is_shared:
+            return self.arena.take(scratch)()
+        assert self.thread_areas is not None, "tasks do not start other tasks"
+        self.unit.thread_bytes = greatest(self.unit.thread_bytes, scratch)
+        return self.thread_areas[extra == _PITCH]
 
     def _outline(
-        self, arrays: dict[Value, Array], kernel: Kernel, write: Callable[[Task], None], tasks: int
-    ) -> tuple[Register, int, bool]:
-        """Write a task as a function. Also return its scratch bytes, and if it reads the status.
-
-        Its context holds the addresses of its arrays, of the scratch, and of the status.
-        """
-        code, read = Code(self.unit.module, [None, s64, s64]), set()
+        self,
+        arrays: dict[Value, Array],
+        kernel: Kernel,
+        write: Callable[[Task], None],
+        is_shared: bool,
+    ) -> Outlined:
+        code = Code(self.unit.module, [None, s64, s64])
         context, number, thread = code.parameters
+        slots: dict[Passed, int] = {array: slot for slot, array in enumerate(arrays)}
+        extras: list[Symbol | str] = []
 
-        def passed(slot: int) -> Register:
-            read.add(slot)
-            return code.load(code.offset(context, 8 * slot), None, is_pure=True)
+        def passed(what: Passed, dtype: DType | None = None) -> Register:
+            if not isinstance(what, Value) and what not in slots:
+                slots[what] = len(slots)
+                extras.append(what)
+            return code.load(code.offset(context, 8 * slots[what]), dtype, is_pure=True)
 
         def scratch() -> Register:
-            start = passed(len(arrays))
-            return code.offset(start, thread * _layout(code, _THREAD_BYTES)) if tasks > 1 else start
+            start = passed(_SCRATCH)
+            return code.offset(start, thread * passed(_PITCH, s64)) if is_shared else start
 
-        inside = {
-            x: replace(array, pointer=passed(slot))
-            for slot, (x, array) in enumerate(arrays.items())
-        }
-        values, arena = Expression(code, kernel.members, inside), Arena(code, scratch)
-        write(
-            Task(
-                code, values, number if tasks > 1 else None, arena, lambda: passed(len(arrays) + 1)
-            )
-        )
-        return code.finish("kernel"), arena.size, len(arrays) + 1 in read
-
-
-def _layout(code: Code, field: int) -> Register:
-    """A size in the workspace, which is settled only when all the code is written."""
-    return code.load(code.offset(code.literal(_LAYOUT, None), field, s64), s64, is_pure=True)
+        code.sizes.load = lambda symbol: passed(symbol, s64)
+        inside = {x: replace(array, pointer=passed(x)) for x, array in arrays.items()}
+        values = Expression(code, kernel.members, inside)
+        arena = Arena(code, scratch, self.unit.given)
+        write(Task(code, values, number if is_shared else None, arena, lambda: passed(_STATUS)))
+        return Outlined(code.finish("kernel"), arena.size, tuple(extras))
 
 
 def pointers_to(registers: Sequence[Register]) -> list[Pointer]:
@@ -242,7 +257,7 @@ def _run_in_parallel(module: Module) -> Register:
     """The function that hands tasks to the pool, or runs them itself if there is none."""
     code = Code(module, [None, None, None, s64, s64])
     pool, task, context, tasks, threads = code.parameters
-    with code.when(code.cast("ptrtoint", pool, s64).ne(0)):
+    with code.when(code.cast("ptrtoint", pool, s64).ne(0) & (tasks > 1)):
         code.run(code.load(pool, None), pool, task, context, tasks, threads)
         code.return_()
     with code.loop(tasks) as (number, _):

@@ -9,7 +9,26 @@ from collections.abc import Callable
 from ingot.cpu.index import Atom, Division, Guard, Index, Lane, Loaded, Position, Quotient, Variable
 from ingot.cpu.llvm.code import Code
 from ingot.cpu.llvm.register import Register
-from ingot.hlo import DType, Value, pred, s32, s64, u32, u64
+from ingot.hlo import DType, Value, pred, s32, s64, u64
+from ingot.hlo.sizes import Size, at_most, greatest, is_static
+
+_FAR = 1 << 24
+_LARGEST_S32 = (1 << 31) - 1
+
+
+def _fits_in_s32(index: Index) -> bool:
+    """Both with its constant and without."""
+    varying = Index(index.terms)
+    return all(x.is_within(-_LARGEST_S32, _LARGEST_S32) for x in (index, varying))
+
+
+def divided(dividend: Register, divisor: Size) -> tuple[Register, Register]:
+    """The quotient and the remainder, where neither operand is negative."""
+    code = dividend.code
+    quotient = code.binary("udiv", dividend, greatest(divisor, 1))
+    if is_static(divisor):
+        return quotient, code.binary("urem", dividend, divisor)
+    return quotient, dividend - quotient * divisor
 
 
 class Indices:
@@ -22,7 +41,7 @@ class Indices:
         code, (shared, varying) = self.code, index.split()
         if not varying.terms:
             return self._sum(shared, s64)
-        dtype = s32 if max(-index.low, index.high) < 1 << 30 else s64
+        dtype = s32 if _fits_in_s32(index) else s64
         lane = next(x for x in varying.variables if isinstance(x, Lane))
         steps = (varying + index.constant).by_lane(lane.width)
         vector = (
@@ -54,22 +73,22 @@ class Indices:
             case Variable(register=Register() as register):
                 return register
             case Division(dividend, divisor):
-                lift = max(0, -(dividend.low // divisor))  # Unsigned division then rounds down.
+                # Lifted above zero, unsigned division rounds down.
+                lift = greatest(
+                    0, -(dividend.low // divisor if is_static(divisor) else dividend.low)
+                )
                 lifted = self.value(dividend + lift * divisor)
-                unsigned = code.bitcast(lifted, u32 if lifted.dtype is s32 else u64)
+                if not at_most(divisor, _LARGEST_S32):
+                    lifted = code.convert(lifted, s64)
+                quotient, residue = divided(lifted, divisor)
                 if isinstance(atom, Quotient):
-                    return code.bitcast(unsigned / divisor, lifted.dtype) - lift
-                return code.bitcast(unsigned % divisor, lifted.dtype)
+                    return quotient - lift if lift else quotient
+                return residue
             case Loaded(array, position, guard, high):
                 element = self._element(array, position, guard)
-                if element.dtype.bits < 32 or high >= 1 << 31 or element.lanes == 1:
-                    wide = (
-                        u64
-                        if element.dtype is u64
-                        else s64
-                        if element.lanes == 1 or high >= 1 << 31
-                        else s32
-                    )
+                is_wide = element.lanes == 1 or not at_most(high, _LARGEST_S32)
+                if element.dtype.bits < 32 or is_wide:
+                    wide = u64 if element.dtype is u64 else s64 if is_wide else s32
                     element = code.convert(element, wide)
                 return code.minimum(code.maximum(element, 0), high)
         raise AssertionError(f"{atom} has no value")
@@ -81,13 +100,26 @@ class Indices:
             lane = next((x for x in bound.variables if isinstance(x, Lane)), None)
             if lane and (values := bound.by_lane(lane.width)):
                 tests.append(self.code.vector([value >= 0 for value in values], pred))
+            elif lane and (test := self._holds_by_lane(bound, lane)) is not None:
+                tests.append(test)
             else:
                 tests.append(self.value(Index(bound.terms)) >= -bound.constant)
         tests.sort(key=lambda test: (test.lanes, test.scope.depth))
         return functools.reduce(operator.and_, tests) if tests else self.code.constant(True, pred)
 
+    def _holds_by_lane(self, bound: Index, lane: Lane) -> Register | None:
+        """Compare in s32 even if the bound may not fit, where the lanes are close together."""
+        shared, varying = bound.split()
+        if _fits_in_s32(bound) or (steps := varying.by_lane(lane.width)) is None:
+            return None
+        if max(map(abs, steps)) >= _FAR:
+            return None
+        near = self.code.minimum(self.code.maximum(self.value(shared), -_FAR), _FAR)
+        return self.code.vector([-step for step in steps], s32) <= self.code.convert(near, s32)
+
     def mask(self, guard: Guard, lane: Lane) -> Register | None:
         """The lanes that matter and pass `guard`, or None if that is all of them."""
+        guard += tuple(bound for bound in lane.guard if bound not in guard)
         if lane.count < lane.width:
             guard = (*guard, Index({lane: -1}, lane.count - 1))
         return self.holds(guard) if guard else None

@@ -10,9 +10,10 @@ from ingot.cpu.emit.memory import Array
 from ingot.cpu.emit.nest import emit_nest
 from ingot.cpu.emit.report import add_nest
 from ingot.cpu.plan.kernel import Kernel, Level
-from ingot.cpu.plan.nest import plan_nest
+from ingot.cpu.plan.nest import Nest, plan_nest
 from ingot.cpu.plan.ownership import UNSHARED, spans_after
-from ingot.hlo import Value, ops
+from ingot.hlo import Value, ops, s64
+from ingot.hlo.sizes import Symbolic, hint, is_static
 from ingot.passes.invariance import Stored
 
 
@@ -27,7 +28,7 @@ def launch_nest(frame: Frame, kernel: Kernel, arrays: dict[Value, Array]) -> Non
         nest = plan_nest(kernel, strides, spans, frame.code.target, frame.threads, is_rare)
         left = dict.fromkeys(kernel.outputs, UNSHARED)
         if nest.shares:
-            left = spans_after(nest.traffic, next(iter(nest.shares)).axis)
+            left = spans_after(nest.traffic.estimated(hint, hint), next(iter(nest.shares)).axis)
         frame.unit.nests[key] = nest, {numbers[x]: span for x, span in left.items() if x in spans}
     nest, changed = frame.unit.nests[key]
     frame.spans.update({storages[x]: changed[n] for x, n in numbers.items() if n in changed})
@@ -37,7 +38,29 @@ def launch_nest(frame: Frame, kernel: Kernel, arrays: dict[Value, Array]) -> Non
     def write(task: Task) -> None:
         emit_nest(kernel, nest, task.values, task.number)
 
-    frame.run_tasks(arrays, kernel, write, nest.cycles, nest.tasks, key)
+    with frame.code.unless_empty(*(x.size for x in nest.traffic.axes if not x.is_summed)):
+        if not is_static(nest.tasks):
+            _share_out(frame, nest)
+        frame.run_tasks(arrays, kernel, write, nest.cycles, nest.tasks, key)
+
+
+def _share_out(frame: Frame, nest: Nest) -> None:
+    """Decide at run time into how many parts to cut each loop.
+
+    A loop with too few turns to be shared evenly is cut at every turn, and the next is cut too.
+    """
+    code, threads = frame.code, frame.threads
+    wanted = code.constant(nest.wanted_tasks, s64)
+    for number, (loop, share) in enumerate(nest.shares.items(), 1):
+        assert isinstance(share, Symbolic) and share.symbol
+        turns = code.constant(loop.turns, s64)
+        count = code.minimum(turns, wanted)
+        if number < len(nest.shares):
+            is_uneven = (wanted > 1) & (turns < 4 * threads) & (turns % threads).ne(0)
+            count = code.select(is_uneven, turns, count)
+            left = code.select(is_uneven, code.minimum(wanted, threads), 1)
+            wanted = code.select(turns.eq(1), wanted, left)
+        code.sizes.defined[share.symbol] = count
 
 
 def copy(frame: Frame, source: Array, target: Array) -> None:

@@ -9,7 +9,8 @@ from ingot.cpu.emit.indices import Indices
 from ingot.cpu.index import Guard, Index, Lane, Position, offset_of
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.tile import WIDEST_SHUFFLED_STRIDE, power_of_two
-from ingot.hlo import ArrayType, Shape, pred
+from ingot.hlo import ArrayType, Shape, pred, s64
+from ingot.hlo.sizes import at_most, split_constant
 
 REGISTER_SIZED = 64
 """Arrays of up to this many bytes may live in registers, which masked moves would prevent."""
@@ -61,9 +62,11 @@ class Memory:
     ) -> Register:
         """Where `guard` fails, nothing outside the array is touched and the result is arbitrary."""
         code, dtype, extent = self.code, array.type.dtype, array.extent
-        if offset.low >= 0 and offset.high < extent:
-            guard = ()
         shared, varying = offset.split()
+        if varying.terms:
+            guard += lane_of(varying).guard
+        if guard and offset.is_within(0, extent):
+            guard = ()
         if not varying.terms:
             address = self._clamped(array, offset, 1) if guard else self.address(array, offset)
             return code.load(address, dtype, is_pure=is_pure)
@@ -75,12 +78,13 @@ class Memory:
         if steps is not None:
             first, last = min(steps[n] for n in active), max(steps[n] for n in active)
             start, span = shared + first, last - first + 1
-            is_safe = not unknown or (start.low >= 0 and start.high + span <= extent)
-            is_whole = not any(bound.varies for bound in unknown) and span <= extent
+            is_safe = not unknown or start.is_within(0, extent - span + 1)
+            is_whole = not any(x.varies for x in unknown) and not at_most(extent + 1, span)
             is_contiguous = steps == list(range(lane.count))
             if not is_safe and is_contiguous and (code.target.has_masks or not is_whole):
                 mask = self.indices.mask(guard, lane)
-                address = self._near(array, shared, unknown, lane.width)
+                strays = tuple(bound for bound in unknown if bound not in lane.guard)
+                address = self._near(array, shared, strays, lane.width)
                 loaded = code.load(address, dtype, lane.width, mask, is_pure)
                 self.zero_unless[loaded] = guard
                 return loaded
@@ -101,9 +105,9 @@ class Memory:
         code, value = self.code, self.indices.value
 
         def is_near(index: Index) -> bool:
-            return index.low > -width and index.high < array.extent
+            return index.is_within(1 - width, array.extent)
 
-        if is_near(start):
+        if not guard or is_near(start):
             return self.address(array, start)
         # If only outer loops stray, their share of the offset can be chosen outside the inner ones.
         uniform = tuple(bound for bound in guard if not bound.varies)
@@ -118,8 +122,15 @@ class Memory:
         return code.offset(array.pointer, code.select(is_inside, value(start), 0), array.type.dtype)
 
     def _clamped(self, array: Array, start: Index, span: int) -> Register:
-        at = self.code.minimum(self.code.maximum(self.indices.value(start), 0), array.extent - span)
-        return self.code.offset(array.pointer, at, array.type.dtype)
+        code, dtype = self.code, array.type.dtype
+        at = code.minimum(code.maximum(self.indices.value(start), 0), array.extent - span)
+        address = code.offset(array.pointer, at, dtype)
+        if at_most(span, array.type.size):
+            return address
+        # The array may be too short to read from at all, and then the guard fails.
+        blank = code.literal(code.module.data(bytes(span * dtype.itemsize), 8), None)
+        is_readable = (code.constant(array.type.size, s64) > 0) & (at >= 0)
+        return code.select(is_readable, address, blank)
 
     def _run(self, array: Array, start: Index, span: int, is_safe: bool, is_pure: bool) -> Register:
         """Read `span` neighbours into the first lanes of a vector."""
@@ -127,7 +138,7 @@ class Memory:
         address = self.address(array, start) if is_safe else self._clamped(array, start, span)
         if array.ahead and width * dtype.itemsize >= 32:
             code.prefetch(code.offset(address, array.ahead, dtype))
-        if width == span or (is_safe and start.high + width <= array.extent):
+        if width == span or (is_safe and at_most(start.high + width, array.extent)):
             return code.load(address, dtype, width, is_pure=is_pure)
         if self._prefers_masks(array):
             return code.load(address, dtype, width, self._first_lanes(span, width), is_pure)
@@ -142,7 +153,7 @@ class Memory:
         return result
 
     def _prefers_masks(self, array: Array) -> bool:
-        return self.code.target.has_masks and array.type.nbytes > REGISTER_SIZED
+        return self.code.target.has_masks and not at_most(array.type.nbytes, REGISTER_SIZED)
 
     def _first_lanes(self, count: int, width: int) -> Register:
         return self.code.vector([lane < count for lane in range(width)], pred)
@@ -151,7 +162,8 @@ class Memory:
         """Store values at offsets. Strided vectors that interleave are transposed in registers."""
         groups: dict[Index, dict[int, Register]] = {}
         for offset, value in elements:
-            groups.setdefault(Index(offset.terms), {})[offset.constant] = value
+            shift, number = split_constant(offset.constant)
+            groups.setdefault(Index(offset.terms, shift), {})[number] = value
         for base, values in groups.items():
             shared, varying = base.split()
             lane = lane_of(varying) if varying.terms else None
@@ -160,7 +172,11 @@ class Memory:
                 _neighbours(sorted(values)) if stride not in (1, None) else [[n] for n in values]
             ):
                 vectors = [self.code.splat(values[n], lane.width if lane else 1) for n in run]
-                if lane is None or stride == 1:
+                if lane and lane.guard:
+                    for number, vector in zip(run, vectors):
+                        address = self.address(array, (shared if stride == 1 else base) + number)
+                        self.code.store(address, vector, self.indices.mask((), lane))
+                elif lane is None or stride == 1:
                     self._store_run(array, shared + run[0], vectors[0], lane.count if lane else 1)
                 elif stride is not None and len(run) > 1:
                     self._store_interleaved(array, shared + run[0], vectors, stride, lane.count)

@@ -15,6 +15,7 @@ from ingot.cpu.plan.assembly import is_assembled
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.nest import Nest
 from ingot.hlo import Computation, Value, ops, post_order, s64
+from ingot.hlo.sizes import hint
 
 
 @contextmanager
@@ -31,7 +32,7 @@ def timed(frame: Frame, kernel: Kernel) -> Iterator[None]:
         yield
         symbol = ""
     else:
-        site = unit.kernels[kernel] = _describe(kernel, frame.repeats, frame.workspace is None)
+        site = unit.kernels[kernel] = _describe(kernel, frame.repeats, frame.thread_areas is None)
         site.sources = tuple(sorted(_makers(unit, kernel.inputs)))
         with counting_ticks(frame.code, frame.status, lambda: number):
             yield
@@ -63,7 +64,7 @@ def _describe(kernel: Kernel, runs: float, is_inside_a_task: bool) -> KernelSite
         ops=_listing(set(members)),
         inputs=tuple(array.array_type for array in kernel.inputs),
         outputs=tuple(array.array_type for array in kernel.outputs),
-        flops=flops,
+        flops=hint(flops),
         runs=runs,
         is_inside_a_task=is_inside_a_task,
     )

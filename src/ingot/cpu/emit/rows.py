@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ingot.cpu.emit.frame import Task
+from ingot.cpu.emit.indices import divided
 from ingot.cpu.index import ZERO, Index, Lane, Position, Variable, reshaped
 from ingot.cpu.llvm.code import Code
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.tile import power_of_two
 from ingot.hlo import Shape, Value, f32, with_item
+from ingot.hlo.sizes import is_static
 
 
 def index_of(register: Register, size: int) -> Index:
@@ -30,7 +32,7 @@ def each_row(task: Task, shape: Shape, axis: int, tasks: int = 1) -> Iterator[Po
     first: Register | int = 0
     stop: Register | int = rows
     if task.number is not None:
-        first, stop = (x * rows / tasks for x in (task.number, task.number + 1))
+        first, stop = (divided(x * rows, tasks)[0] for x in (task.number, task.number + 1))
     with task.code.loop(stop, start=first) as (row, _):
         yield reshaped((index_of(row, rows),), (rows,), others)
 
@@ -47,6 +49,16 @@ def in_vectors(
     It returns the next `carry`, if there is any.
     """
     whole, rest = divmod(length, width)
+    if not is_static(length):
+
+        def whole_vector(number: Register, carried: list[Register]) -> Sequence[Register]:
+            return body(index_of(number, whole) * width, Lane(width, width), *carried) or ()
+
+        carry = code.fold(0, whole, carry, whole_vector)
+        if rest:
+            with code.unless_empty(rest):
+                body(Index.of(whole * width), Lane.within(Index.of(rest), width), *carry)
+        return
     if whole:
         with code.loop(whole, carry) as (turn, carried):
             carried.update(body(index_of(turn, whole) * width, Lane(width, width), *carried) or ())

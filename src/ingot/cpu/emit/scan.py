@@ -15,6 +15,7 @@ from ingot.cpu.lowering.reduction import scan_axis
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.threads import task_count
 from ingot.hlo import ops, pred, with_item
+from ingot.hlo.sizes import hint, least, scaled
 
 _CYCLES_PER_ELEMENT = 0.3
 _SHORTEST_STRIP = 1024
@@ -27,21 +28,23 @@ def emit_scan(frame: Frame, kernel: Kernel) -> None:
     if not op.inputs[0].size:
         return
     axis, is_reversed = scan_axis(op) or (0, False)
-    shape, cycles = op.inputs[0].shape, _CYCLES_PER_ELEMENT * op.inputs[0].size
+    shape, size = op.inputs[0].shape, op.inputs[0].size
+    cycles = scaled(_CYCLES_PER_ELEMENT * hint(size), size)
     rows, columns = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     tasks, strips = task_count(cycles, frame.threads), 1
-    while rows * strips < min(tasks, frame.threads) and columns % (2 * strips) == 0:
-        if columns < 2 * strips * _SHORTEST_STRIP:
+    while hint(rows) * strips < min(hint(tasks), frame.threads) and columns % (2 * strips) == 0:
+        if hint(columns) < 2 * strips * _SHORTEST_STRIP:
             break
         strips *= 2
-    tasks, folded = min(tasks, rows * strips), (rows, shape[axis], strips, columns // strips)
+    tasks, folded = least(tasks, rows * strips), (rows, shape[axis], strips, columns // strips)
 
     def write(task: Task) -> None:
         scan = _Scan(task, kernel, op, folded, is_reversed)
         with each_row(task, folded[:-1], 1, tasks) as row:
             (scan.along_a_row if columns == 1 else scan.down_columns)(row)
 
-    frame.launch(kernel, write, cycles, tasks)
+    with frame.code.unless_empty(*shape):
+        frame.launch(kernel, write, cycles, tasks)
 
 
 @dataclass
@@ -90,12 +93,16 @@ class _Scan:
         code, length = self.task.code, self.folded[1]
 
         def scan_vector(done: Index, lane: Lane, *totals: Register) -> list[Register]:
-            start = length - lane.count - done if self.is_reversed else done
-            at = self._position(row, start + Index.of(lane), Index.of(0))
+            step, is_turned = done + Index.of(lane), self.is_reversed and not lane.guard
+            if self.is_reversed:
+                step = (
+                    length - lane.count - done + Index.of(lane) if is_turned else length - 1 - step
+                )
+            at = self._position(row, step, Index.of(0))
             order = [(lane.count - 1 - n) % lane.width for n in range(lane.width)]
 
             def turned(vectors: Sequence[Register]) -> list[Register]:
-                return [code.shuffle(x, order) if self.is_reversed else x for x in vectors]
+                return [code.shuffle(x, order) if is_turned else x for x in vectors]
 
             prefixes = self._prefixes(turned(self._load(at, lane.width)))
             before = [code.resize(x, lane.width) for x in totals]

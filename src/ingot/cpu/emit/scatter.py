@@ -7,12 +7,14 @@ from contextlib import ExitStack
 
 from ingot.cpu.emit.expression import apply
 from ingot.cpu.emit.frame import Frame, Task
+from ingot.cpu.emit.indices import divided
 from ingot.cpu.emit.rows import in_vectors, index_of, widest_lanes
 from ingot.cpu.index import ZERO, Index, Lane, Position
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.threads import task_count
 from ingot.cpu.sources import index_position, window_offsets
 from ingot.hlo import Value, ops, s64, u64
+from ingot.hlo.sizes import hint, least, scaled
 
 _CYCLES_PER_WINDOW = 3
 _CYCLES_PER_ELEMENT = 0.25
@@ -21,7 +23,9 @@ _SMALLEST_SHARED_WINDOW = 256
 
 
 def is_serial_scatter(op: Value) -> bool:
-    return isinstance(op, ops.Scatter) and math.prod(op.window_sizes) < _SMALLEST_SHARED_WINDOW
+    return (
+        isinstance(op, ops.Scatter) and hint(math.prod(op.window_sizes)) < _SMALLEST_SHARED_WINDOW
+    )
 
 
 def emit_scatter(frame: Frame, kernel: Kernel) -> None:
@@ -31,20 +35,20 @@ def emit_scatter(frame: Frame, kernel: Kernel) -> None:
     if not size or not op.inputs[0].size:
         return
     window = math.prod(op.window_sizes)
-    cycles = _CYCLES_PER_WINDOW * size / window + _CYCLES_PER_ELEMENT * size
+    cycles = scaled((_CYCLES_PER_WINDOW / hint(window) + _CYCLES_PER_ELEMENT) * hint(size), size)
     # Threads own ranges of an axis that no window spans, so an element's updates stay in order.
     owned = next((axis for axis in windows.mapped if op.window_sizes[axis] == 1), None)
     tasks = 1
     if owned is not None and not is_serial_scatter(op):
-        tasks = min(task_count(cycles, frame.threads), frame.threads, op.inputs[0].shape[owned])
-    long = [axis for axis in windows.window_axes if shape[axis] > 1]
+        tasks = least(task_count(cycles, frame.threads), frame.threads, op.inputs[0].shape[owned])
+    long = [axis for axis in windows.window_axes if shape[axis] != 1]
 
     def write(task: Task) -> None:
         code, at = task.code, [ZERO] * len(shape)
         starts: dict[int, Index] = {}
 
         def enter(axis: int) -> None:
-            if shape[axis] > 1:
+            if shape[axis] != 1:
                 at[axis] = index_of(nest.enter_context(code.loop(shape[axis]))[0], shape[axis])
 
         def update_vector(start: Index, lane: Lane) -> None:
@@ -60,7 +64,9 @@ def emit_scatter(frame: Frame, kernel: Kernel) -> None:
                 room = op.inputs[0].shape[axis] - op.window_sizes[axis] + 1
                 low, high = code.constant(0, s64), code.constant(room, s64)
                 if axis == owned and task.number is not None:
-                    low, high = (n * room / tasks for n in (task.number, task.number + 1))
+                    low, high = (
+                        divided(n * room, tasks)[0] for n in (task.number, task.number + 1)
+                    )
                 is_inside = code.bitcast(start - low, u64) < code.bitcast(high - low, u64)
                 nest.enter_context(code.when(is_inside))
                 starts[axis] = index_of(start, room)
@@ -71,7 +77,8 @@ def emit_scatter(frame: Frame, kernel: Kernel) -> None:
             else:
                 _update(task, kernel, op, tuple(at), starts)
 
-    frame.launch(kernel, write, cycles, tasks)
+    with frame.code.unless_empty(*shape, *op.inputs[0].shape):
+        frame.launch(kernel, write, cycles, tasks)
 
 
 def _update(

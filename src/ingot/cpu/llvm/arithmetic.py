@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, cast
 
 from ingot.cpu.llvm.register import Operand, Register, literal_text, type_suffix, type_text
 from ingot.cpu.llvm.scope import Writer
+from ingot.cpu.llvm.sizes import Sizes
+from ingot.hlo.sizes import Symbolic
 from ingot.hlo.types import DType, Kind, f32, f64, pred, s32
 
 if TYPE_CHECKING:
@@ -17,12 +19,16 @@ class Arithmetic(Writer):
     def __init__(self, module: Module) -> None:
         super().__init__()
         self.module, self.target = module, module.target
+        self.sizes = Sizes(cast("Code", self))
 
     def literal(self, text: str, dtype: DType | None, lanes: int = 1) -> Register:
         """A register that is valid everywhere, such as `null`, `poison` or a global's address."""
         return Register(cast("Code", self), self.top, text, dtype, lanes)
 
     def constant(self, number: float, dtype: DType, lanes: int = 1) -> Register:
+        """A number, or a symbolic size."""
+        if isinstance(number, Symbolic):
+            return self.splat(self.convert(self.sizes.value(number), dtype), lanes)
         text = literal_text(number, dtype)
         result = self.literal(
             text if lanes == 1 else f"splat ({type_text(dtype)} {text})", dtype, lanes

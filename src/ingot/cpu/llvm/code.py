@@ -96,7 +96,7 @@ class Code(Flow):
     def finish(self, name: str, is_exported: bool = False) -> Register:
         """Add the function to its module, and return its address. An internal `name` is a hint."""
         ending = "ret void" if self.result == "void" else "unreachable"
-        lines = "\n".join(["entry:", *self._stack, *self.top.lines, ending])
+        lines = "\n".join(["entry:", *self._stack, *self.preamble.lines, *self.top.lines, ending])
         body = f"({', '.join(map(str, self.parameters))}) #0 {{\n{lines}\n}}"
         if is_exported:
             return self.literal(self.module.export(name, f"define {self.result} {{}}", body), None)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from ingot.cpu.llvm.arithmetic import Arithmetic
 from ingot.cpu.llvm.register import Register
+from ingot.hlo.sizes import at_most
 from ingot.hlo.types import s64
 
 
@@ -66,6 +67,33 @@ class Flow(Arithmetic):
             turn.update([following, *(carried.values if carried.next is None else carried.next)])
             turn.repeat_if(following < stop)
         carried.values = turn.values[1:]
+
+    def fold(
+        self,
+        start: Register | int,
+        stop: Register | int,
+        carry: Sequence[Register],
+        body: Callable[[Register, list[Register]], Sequence[Register]],
+    ) -> list[Register]:
+        """Thread `carry` through a counting loop that may run no times."""
+
+        def run() -> list[Register]:
+            with self.loop(stop, carry, start) as (index, carried):
+                carried.update(body(index, carried.values))
+            return carried.values
+
+        if not any(isinstance(x, Register) for x in (start, stop)) and at_most(start + 1, stop):  # type: ignore[arg-type]
+            return run()
+        return self.choose(self.operand(start, s64) < stop, run, lambda: carry)
+
+    @contextmanager
+    def unless_empty(self, *sizes: int) -> Iterator[None]:
+        """Run the block only if all the sizes are positive."""
+        with ExitStack() as tests:
+            for size in sizes:
+                if not at_most(1, size):
+                    tests.enter_context(self.when(self.constant(size, s64) > 0))
+            yield
 
     @contextmanager
     def when(self, condition: Register, is_rare: bool = False) -> Iterator[None]:

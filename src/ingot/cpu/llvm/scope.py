@@ -35,9 +35,11 @@ class Writer:
 
     def __init__(self) -> None:
         self.top = self.scope = Scope(None, "entry", is_fence=True)
+        self.preamble = Scope(None, "entry", is_fence=True)
         self.size = 0
         """How many names have been given out, which is about the number of instructions."""
         self._numbered: dict[str, Register] = {}
+        self._numbered_in_preamble: dict[str, Register] = {}
 
     def fresh(self, prefix: str = "%v") -> str:
         self.size += 1
@@ -75,6 +77,14 @@ class Writer:
     def begin_block(self, label: str) -> None:
         self.do(f"{label}:")
         self.scope.block = label
+
+    @contextmanager
+    def in_preamble(self) -> Iterator[None]:
+        """Write straight-line code that runs before all the rest of the function."""
+        outer = self.scope, self._numbered
+        self.scope, self._numbered = self.preamble, self._numbered_in_preamble
+        yield
+        self.scope, self._numbered = outer
 
     @contextmanager
     def nested(self, block: str, is_fence: bool) -> Iterator[Scope]:

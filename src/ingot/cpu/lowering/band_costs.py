@@ -10,6 +10,7 @@ from ingot.cpu.abi import round_up
 from ingot.cpu.lowering.bands import Band
 from ingot.cpu.plan.threads import WORTH_A_THREAD
 from ingot.cpu.target import Target
+from ingot.hlo.sizes import hint
 
 # All in cycles.
 _JOIN = 5000
@@ -43,6 +44,11 @@ class Stage(NamedTuple):
     multiple: int = 1
     """It works on whole groups of this many rows."""
 
+    def stretched(self, factor: float) -> Stage:
+        """The same op on more rows."""
+        amounts = ("rows", "cycles", "read", "written", "reuse", "inner")
+        return self._replace(**{name: getattr(self, name) * factor for name in amounts})
+
     @property
     def held(self) -> float:
         return self.read + self.inner + self.written
@@ -51,7 +57,6 @@ class Stage(NamedTuple):
 class Choice(NamedTuple):
     gain: float
     height: int
-    is_shared: bool = False
 
 
 def best_height(
@@ -67,8 +72,7 @@ def best_height(
     plain = 0.97 * costs.plain()
     heights = _heights(total, step, max(stage.multiple for stage in stages))
     choices = (
-        Choice(plain - costs.tiled(height, can_nest and height == 1), height, costs.threads > 1)
-        for height in heights
+        Choice(plain - costs.tiled(height, can_nest and height == 1), height) for height in heights
     )
     return max(choices, default=Choice(-1, total))
 
@@ -99,7 +103,7 @@ class _Costs:
     def tiled(self, height: int, is_cut_further: bool) -> float:
         bands, cycles, held = -(-self.total // height), 0.0, 0.0
         for stage in self.stages:
-            share = round_up(stage.band.rows(height), stage.multiple) / stage.rows
+            share = round_up(hint(stage.band.rows(height)), stage.multiple) / stage.rows
             cycles += stage.cycles * (share + 1.5 / stage.reuse) + _KERNEL_CALL
             cycles += (
                 stage.read * share * _SHORT_RUN / (stage.run * height) * _PER_BYTE_BEYOND_LEVEL2

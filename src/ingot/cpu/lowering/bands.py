@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ingot import hlo
 from ingot.cpu.ops import Tiled
 from ingot.hlo import ArrayType, Computation, Value, Window, ops, with_item
+from ingot.hlo.sizes import Size, at_most, exact_quotient, greatest, is_static, least
 from ingot.passes.axis_labels import axis_labels, resized_attributes
 
 _UNDERSTOOD = (
@@ -48,8 +49,8 @@ class Band(NamedTuple):
     def union(self, other: Band) -> Band | None:
         if (self.axis, self.scale) != (other.axis, other.scale):
             return None
-        offset = min(self.offset, other.offset)
-        end = max(self.offset + self.extra, other.offset + other.extra)
+        offset = least(self.offset, other.offset)
+        end = greatest(self.offset + self.extra, other.offset + other.extra)
         return Band(self.axis, self.scale, offset, end - offset)
 
 
@@ -77,11 +78,19 @@ def operand_bands(op: Value, band: Band) -> list[Band | None] | None:
             bands.append(None)
             continue
         axis = list(own).index(label)
-        ratio = Fraction(operand.shape[axis], op.shape[band.axis])
-        if ratio != 1 and (band.offset or band.extra):
+        ratio = _ratio(operand.shape[axis], op.shape[band.axis])
+        if ratio is None or (ratio != 1 and (band.offset or band.extra)):
             return None
         bands.append(band._replace(axis=axis, scale=band.scale * ratio))
     return bands
+
+
+def _ratio(a: Size, b: Size) -> Fraction | None:
+    """`a / b`, if that is a number."""
+    if is_static(a, b):
+        return Fraction(a, b)
+    times = exact_quotient(a, b)
+    return Fraction(times) if times is not None and is_static(times) else None
 
 
 def _sliding(op: Value, axis: int) -> tuple[Window, int, int] | None:
@@ -97,7 +106,7 @@ def _sliding(op: Value, axis: int) -> tuple[Window, int, int] | None:
 
 
 def tile_region(
-    root: Value, bands: dict[Value, Band], count: int, is_shared: bool, new: Mapping[Value, Value]
+    root: Value, bands: dict[Value, Band], count: Size, cycles: Size, new: Mapping[Value, Value]
 ) -> Tiled:
     """Compute `root` in bands of `count` rows.
 
@@ -108,7 +117,7 @@ def tile_region(
         writer.add(op, band)
     parameters = (writer.start, *writer.captures.values())
     body = Computation("tile", parameters, hlo.make_tuple([writer.tiles[root][0]]))
-    tiled = Tiled(tuple(writer.captures), body, bands[root].axis, writer.total, is_shared)
+    tiled = Tiled(tuple(writer.captures), body, bands[root].axis, writer.total, cycles)
     tiled.origin = root.origin
     return tiled
 
@@ -135,7 +144,8 @@ class _BandWriter:
             pad = (*window.pad[:dimension], (0, 0), *window.pad[dimension + 1 :])
             fields["window"] = dataclasses.replace(window, pad=pad)
             is_zero_outside = isinstance(op, ops.Convolution) and op.lhs not in self.tiles
-            if max(window.pad[dimension]) > 0 and not is_zero_outside and needed[0] is not None:
+            is_padded = not all(at_most(amount, 0) for amount in window.pad[dimension])
+            if is_padded and not is_zero_outside and needed[0] is not None:
                 fill = 0 if isinstance(op, ops.Convolution) else operands[1]
                 operands[0] = self._filled_outside(operands[0], op.operands[0], needed[0], fill)
         self.tiles[op] = op.with_operands(operands, **fields), band
@@ -157,8 +167,8 @@ class _BandWriter:
             return hlo.slice_axis(
                 tile, band.axis, band.offset - held.offset, band.offset - held.offset + rows
             )
-        before = max(0, -band.offset)
-        after = max(0, band.offset + band.rows(self.total) - op.shape[band.axis])
+        before = greatest(0, -band.offset)
+        after = greatest(0, band.offset + band.rows(self.total) - op.shape[band.axis])
         padded = hlo.pad_axis(self._whole(op), 0, band.axis, before, after)
         return hlo.dynamic_slice_axis(padded, band.axis, self._first_row(band) + before, rows)
 

@@ -11,6 +11,7 @@ from ingot.cpu.lowering.factor import Factor, Label
 from ingot.cpu.lowering.reduction import best_divisor
 from ingot.cpu.target import Target
 from ingot.hlo import DType, Value, ops
+from ingot.hlo.sizes import at_most, ceil_divide, hint, is_static
 from ingot.passes.invariance import Stored
 
 Product = Callable[[Value, Value], Value]
@@ -57,8 +58,9 @@ class _Contraction:
         self.rows, self.columns = (rhs, lhs) if self.is_swapped else (lhs, rhs)
         self.row_labels = [label for label in own if label in self.rows.labels]
         self.column_labels = [label for label in own if label in self.columns.labels]
-        self.height, self.depth = self.rows.size(self.row_labels), rhs.size(self.summed)
-        self.width = self.columns.size(self.column_labels)
+        self.height = self.rows.typical_size(self.row_labels)
+        self.width = self.columns.typical_size(self.column_labels)
+        self.depth = rhs.typical_size(self.summed)
 
     def lower(self) -> Value:
         is_vector_shared = not self.kept or self.kept[-1] not in self.column_labels
@@ -72,7 +74,9 @@ class _Contraction:
 
     def _along_the_result(self, factor: Factor) -> Factor:
         """Keep a fixed factor with the result's last axis last, since the lanes run along it."""
-        if not factor.is_fixed or self.lanes > 4 * math.prod(self._sizes(self.kept[-1:])):
+        if not factor.is_fixed or at_most(
+            4 * math.prod(self._sizes(self.kept[-1:])) + 1, self.lanes
+        ):
             return factor
         factor = factor.arranged([x for x in self.summed + self.kept if x in factor.labels])
         return replace(factor, value=Stored(factor.value))
@@ -94,6 +98,8 @@ class _Contraction:
 
     def _panel(self, columns: int) -> int:
         """How many columns a tile should span: the most that leave room for enough rows."""
+        if not is_static(columns):
+            return 2 * self.lanes
         vectors = -(-columns // self.lanes)
         best = 8 if self.height == 1 else self.target.registers // 8
         is_long = self.depth * best * self.target.vector_bytes > self.target.level2_bytes // 2
@@ -121,7 +127,8 @@ class _Contraction:
             room //= 4
         if (self.depth <= room and not is_hard_to_share) or self.height == 1:
             return None
-        length = self.rows.size(self.summed[:1])
+        if not is_static(length := self.rows.size(self.summed[:1])):
+            return None
         if is_result_small and (count := best_divisor(length, max(self.depth * 2 / room, 4))) > 1:
             return self._as_batch(count)
         if self.depth <= room:
@@ -146,7 +153,7 @@ class _Contraction:
         return piece._sum(piece.rows, piece._laid_out(self.column_labels[-1], panel))
 
     def _laid_out(self, label: Label, panel: int) -> Factor:
-        columns, count = self.columns, self.columns.size([label])
+        columns, count = self.columns, self.columns.typical_size([label])
         others = [x for x in columns.labels if x != label and x not in self.summed]
         if count * 4 <= self.lanes <= self.depth * 2 and self.rows.stride(self.summed[-1]) == 1:
             # Too few columns fill a vector, so the lanes run along the sum.
@@ -157,7 +164,8 @@ class _Contraction:
         is_worked_out = columns.is_derived or dtype is not columns.value.dtype
         if not columns.is_fixed and (self.height == 1 or not is_worked_out):
             if columns.stride(label) == 1:
-                reach = abs(columns.stride(self.summed[-1]) or 0) * columns.value.dtype.itemsize
+                pitch = hint(columns.stride(self.summed[-1]) or 0)
+                reach = abs(pitch) * columns.value.dtype.itemsize
                 # Rows a large power of two apart fill only a few sets of a cache.
                 room = self.target.level2_bytes / (8 if reach % 1024 == 0 else 2)
                 if self.height < 128 or count <= panel or reach * self.depth <= room:
@@ -170,7 +178,7 @@ class _Contraction:
 def _packed(factor: Factor, batch_rank: int, panel: int, dtype: DType) -> Factor:
     """The same array, as a view of panels of its last dimension that each lie in one run."""
     value, count = factor.value, factor.value.shape[-1]
-    panels = -(-count // panel)
+    panels = ceil_divide(count, panel)
     padded = hlo.pad_axis(value, 0, -1, 0, panels * panel - count)
     stored = hlo.move_axis(padded.reshape((*value.shape[:-1], panels, panel)), -2, batch_rank)
     if factor.is_derived and factor.is_fixed:

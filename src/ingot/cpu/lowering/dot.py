@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -26,7 +27,8 @@ def lower_dot(
         value = hlo.transpose(narrow, batch + summed + free)
         labels = [f"batch{n}" for n in range(len(batch))] + sums
         if is_fixed[side]:  # One long dimension packs into wider panels than several short ones.
-            value = value.reshape((*value.shape[: len(labels)], -1))
+            own = math.prod(value.shape[len(labels) :])
+            value = value.reshape((*value.shape[: len(labels)], own))
         labels += [f"free{side}.{n}" for n in range(value.rank - len(labels))]
         is_derived = is_fixed[side] and not is_compact[side]
         is_kept = is_fixed[side] and (not is_derived or narrow.dtype is not op.dtype)
@@ -36,7 +38,7 @@ def lower_dot(
     rhs = factor(1, op.rhs_batch_dims, op.rhs_contracting_dims, op.rhs_free_dims)
     kept = [label for label in dict.fromkeys(lhs.labels + rhs.labels) if label not in sums]
     are_bytes = lhs.value.dtype is rhs.value.dtype is hlo.s8 and op.dtype is hlo.s32
-    if are_bytes and target.byte_dot and sums and rhs.size(sums[-1:]) >= 4 * WORD:
+    if are_bytes and target.byte_dot and sums and rhs.typical_size(sums[-1:]) >= 4 * WORD:
         return _contract_bytes(lhs, rhs, kept, sums, target).reshape(op.shape)
     if target.has_pair_dot and working_dtype(op.dtype) is hlo.f32 and _suit_pairs(lhs, rhs, sums):
         left, right = (in_words(factor, sums[-1], hlo.f32) for factor in (lhs, rhs))
@@ -52,11 +54,11 @@ def _suit_pairs(lhs: Factor, rhs: Factor, sums: Sequence[Label]) -> bool:
     if not (lhs.value.dtype is rhs.value.dtype is hlo.bf16 and sums):
         return False
     uses = (
-        other.size([label for label in other.labels if label not in own.labels])
+        other.typical_size([label for label in other.labels if label not in own.labels])
         for own, other in ((lhs, rhs), (rhs, lhs))
         if not own.is_fixed
     )
-    return min(rhs.size(sums[-1:]), *uses, WORTH_PAIRING) == WORTH_PAIRING
+    return min(rhs.typical_size(sums[-1:]), *uses, WORTH_PAIRING) == WORTH_PAIRING
 
 
 def _before_widening(x: Value) -> Value:

@@ -10,8 +10,11 @@ from ingot import hlo
 from ingot.cpu.index import Index, Variable, dense_strides, offset_of
 from ingot.cpu.sources import through_views
 from ingot.hlo import Value
+from ingot.hlo.sizes import hint, is_static
 
 Label = Hashable
+
+_LONG = 128
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,11 @@ class Factor:
 
     def size(self, labels: Sequence[Label]) -> int:
         return math.prod(self.value.shape[self.labels.index(label)] for label in labels)
+
+    def typical_size(self, labels: Sequence[Label]) -> int:
+        """For choosing a layout. A size that varies counts as long, since long calls cost most."""
+        size = self.size(labels)
+        return size if is_static(size) else max(hint(size), _LONG)
 
     def arranged(self, order: Sequence[Label]) -> Factor:
         return replace(

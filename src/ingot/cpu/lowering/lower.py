@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ingot import hlo
 from ingot.cpu.lowering.bitcast import lower_bitcast
 from ingot.cpu.lowering.blanks import leave_blank
 from ingot.cpu.lowering.convolution import lower_convolution
@@ -19,6 +20,7 @@ from ingot.cpu.lowering.winograd import apply_winograd
 from ingot.cpu.ops import Tiled
 from ingot.cpu.target import Target
 from ingot.hlo import Computation, Value, ops
+from ingot.hlo.sizes import greatest
 from ingot.passes.hoist import hoist
 from ingot.passes.invariance import Invariants, fixed_parameters
 from ingot.passes.rewriting import inherit_origin
@@ -34,6 +36,15 @@ def lower(split: Split, target: Target, threads: int) -> Split:
     main = absorb_transposes(simplify(_lowered(main, fixed, target)))
     split = split_again(split, simplify(hoist(main, fixed)))
     return Split(leave_blank(split.main), split.weights)
+
+
+def _with_something_to_gather(op: ops.Gather) -> Value:
+    """An operand that may be empty gets zeros, since a clamped index must land somewhere."""
+    windows, operand = op.windows, op.operand
+    for axis in hlo.other_axes(operand.rank, windows.spanned, op.operand_batching_dims):
+        if (size := operand.shape[axis]) not in op.shape:  # Or else nothing would be read.
+            operand = hlo.pad_axis(operand, 0, axis, 0, greatest(1 - size, 0))
+    return op.with_operands([operand, op.indices])
 
 
 def _lowered(computation: Computation, fixed: Iterable[Value], target: Target) -> Computation:
@@ -53,6 +64,8 @@ def _lowered(computation: Computation, fixed: Iterable[Value], target: Target) -
                 return lower_reduce_window(op)
             case ops.SelectAndScatter():
                 return lower_select_and_scatter(op)
+            case ops.Gather():
+                return _with_something_to_gather(op)
             case ops.TopK():
                 return lower_top_k(op)
             case ops.BitcastConvert():

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from ingot import hlo
 from ingot.cpu.ops import Tiled
-from ingot.cpu.plan.threads import task_count
 from ingot.hlo import ArrayType, Computation, Value, ops
+from ingot.hlo.sizes import at_most, is_static
 from ingot.passes.invariance import copied, has_captures
-from ingot.passes.loops import Counter, can_fail, counters, fits, most_turns
+from ingot.passes.loops import Counter, can_fail, counters, most_turns
 from ingot.passes.rewriting import inherit_origin
 from ingot.passes.rules.algebra import number_in
+from ingot.passes.rules.sizes import fits
 
 _ELEMENTS_PER_CYCLE = 16
 _TURNS_TO_EVEN_OUT = 4
@@ -48,7 +49,7 @@ def _as_bands(loop: ops.While, threads: int) -> Value | None:
         return None
     (counter, *arrays), (_, *writes) = body.parameters[: len(loop.state)], body.root.operands
     cuts = {_cut(*pair, body) for pair in zip(arrays, writes)}
-    if len(cuts) != 1 or (cut := cuts.pop()) is None:
+    if len(cuts) != 1 or (cut := cuts.pop()) is None or not is_static(*cut) or body.effects:
         return None
     # Where the last band overlaps its neighbour, `Tiled` keeps the neighbour's rows.
     overlap, (first, step) = turns * cut.height - cut.rows, order
@@ -61,8 +62,8 @@ def _as_bands(loop: ops.While, threads: int) -> Value | None:
     arguments[counter] = ((first_row + overlap) / cut.height).astype(counter.dtype)
     bands = copied([write.operands[1] for write in writes], arguments)
     banded = Computation(body.name, (first_row, *captures), hlo.make_tuple(bands))
-    is_shared = task_count(_elements(loop) / _ELEMENTS_PER_CYCLE, threads) > 1
-    tiled = Tiled(loop.captures, share_maps(banded, 1), cut.axis, cut.rows, is_shared)
+    cycles = _elements(loop) // _ELEMENTS_PER_CYCLE
+    tiled = Tiled(loop.captures, share_maps(banded, 1), cut.axis, cut.rows, cycles)
     return hlo.make_tuple([hlo.constant(first + turns * step, counter.dtype), *tiled])
 
 
@@ -73,7 +74,7 @@ def _cut(array: Value, write: Value, body: Computation) -> _Cut | None:
     if body.users[array] != [write] or body.users[write] != [body.root]:
         return None
     axes = [axis for axis, size in enumerate(write.update.shape) if size != array.shape[axis]]
-    if len(axes) != 1 or not write.update.size:
+    if len(axes) != 1 or not all(at_most(1, size) for size in write.update.shape):
         return None
     cut = _Cut(axes[0], write.update.shape[axes[0]], array.shape[axes[0]])
     match write.starts[cut.axis]:

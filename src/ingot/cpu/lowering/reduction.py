@@ -8,9 +8,11 @@ from typing import cast
 from ingot import hlo
 from ingot.cpu.ops import Patches
 from ingot.hlo import Value, Window, ops
+from ingot.hlo.sizes import at_most, greatest, hint, is_static
 from ingot.passes.rules.algebra import identity_of, starts_at_identity
 
 _PART_BYTES = 128 << 10
+_FEW_RESULTS = 16
 
 
 def best_divisor(length: int, wanted: float) -> int:
@@ -23,13 +25,13 @@ def best_divisor(length: int, wanted: float) -> int:
 def scan_axis(op: ops.ReduceWindow) -> tuple[int, bool] | None:
     """If the window makes a cumulative op, its axis and whether it runs backwards."""
     window, shape = op.window, op.inputs[0].shape
-    long = [axis for axis, size in enumerate(window.size) if size > 1]
+    long = [axis for axis, size in enumerate(window.size) if size != 1]
     if len(long) != 1 or (identity_of(op.to_apply) is not None and not starts_at_identity(op)):
         return None
-    axis, reach = long[0], shape[long[0]] - 1
+    axis, reach = long[0], greatest(shape[long[0]] - 1, 0)
     for is_reversed, edges in ((False, (reach, 0)), (True, (0, reach))):
         padding = [edges if other == axis else (0, 0) for other in range(len(shape))]
-        if window == Window.of(window.size, pad=padding) and window.size[axis] == shape[axis]:
+        if window == Window.of(window.size, pad=padding) and window.size[axis] == reach + 1:
             return axis, is_reversed
     return None
 
@@ -54,8 +56,8 @@ def _one_axis_first(op: ops.ReduceWindow) -> Value | None:
     window, rank = op.window, op.inputs[0].rank
     if window != Window.of(window.size, window.stride, window.pad) or not starts_at_identity(op):
         return None
-    axis = next((axis for axis, size in enumerate(window.size) if size > 1), None)
-    if axis is None or op.dtype.bits == 16:
+    axis = next((axis for axis, size in enumerate(window.size) if size != 1), None)
+    if axis is None or op.dtype.bits == 16 or not is_static(*window.size):
         return None
     taps, others = window.size[axis], math.prod(window.size[axis + 1 :])
     if taps * others <= 2 * (taps * math.prod(window.stride[axis + 1 :]) + others):
@@ -100,24 +102,34 @@ def _in_parts(op: ops.Reduce) -> Value | None:
     and stops a long float sum from swamping its terms.
     """
     shape, itemsize = op.inputs[0].shape, op.inputs[0].dtype.itemsize
-    long = [axis for axis in op.dimensions if shape[axis] > 1]
+    long = [axis for axis in op.dimensions if shape[axis] not in (0, 1)]
     if not long:
         return None
     axis, terms = long[0], math.prod(hlo.pick(shape, op.dimensions))
     before, length = math.prod(shape[:axis]), shape[axis]
-    wanted = min(math.prod(shape[axis:]) * itemsize / _PART_BYTES, terms / 64, 256)
-    if wanted < 2 or (before >= 8 and terms < 1 << 18):
-        return None
-    count, rest = best_divisor(length, wanted), 0
-    if count == 1 or (length == math.prod(shape[axis:]) and length // count % 16):
-        step = max(1, int(length / wanted) // 64 * 64 or int(length / wanted))
+    wanted = min(hint(math.prod(shape[axis:])) * itemsize / _PART_BYTES, hint(terms) / 64, 256)
+    is_worthwhile = wanted >= 2 and (hint(before) < 8 or hint(terms) >= 1 << 18)
+    if not is_static(length):
+        # Any length may come, and with few results nothing else would give threads work.
+        has_few_results = at_most(math.prod(op.reduced_shape(shape)), _FEW_RESULTS)
+        if not (is_worthwhile or has_few_results):
+            return None
+        step = max(_PART_BYTES // (hint(math.prod(shape[axis + 1 :])) * itemsize), 1)
         count, rest = divmod(length, step)
+    elif not is_worthwhile:
+        return None
+    else:
+        count, rest = best_divisor(length, wanted), 0
+        step = length // count
+        if count == 1 or (length == math.prod(shape[axis:]) and step % 16):
+            step = max(1, int(length / wanted) // 64 * 64 or int(length / wanted))
+            count, rest = divmod(length, step)
     neutral = (
         op.initial if (identity := identity_of(op.to_apply)) is None else (hlo.constant(identity),)
     )
 
-    def reduce_parts(start: int, stop: int, parts: int) -> list[Value]:
-        cut = (*shape[:axis], parts, (stop - start) // parts, *shape[axis + 1 :])
+    def reduce_parts(start: int, parts: int, each: int) -> list[Value]:
+        cut, stop = (*shape[:axis], parts, each, *shape[axis + 1 :]), start + parts * each
         inputs = [hlo.slice_axis(x, axis, start, stop).reshape(cut) for x in op.inputs]
         return list(
             hlo.reduce(inputs, neutral, op.to_apply, [at + (at >= axis) for at in op.dimensions])
@@ -125,8 +137,9 @@ def _in_parts(op: ops.Reduce) -> Value | None:
 
     kept_before = axis - sum(at < axis for at in op.dimensions)
     groups = [
-        reduce_parts(0, length - rest, count),
-        *([reduce_parts(length - rest, length, 1)] if rest else []),
+        reduce_parts(0, count, step),
+        *([reduce_parts(length - rest, 1, rest)] if rest else []),
     ]
     partials = tuple(hlo.concatenate(group, kept_before) for group in zip(*groups))
-    return lower_reduce(ops.Reduce(partials, op.initial, op.to_apply, (kept_before,)))
+    total = ops.Reduce(partials, op.initial, op.to_apply, (kept_before,))
+    return lower_reduce(total) if is_static(length) else total

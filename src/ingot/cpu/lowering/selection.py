@@ -12,6 +12,7 @@ import numpy as np
 from ingot import hlo
 from ingot.cpu.lowering.reduction import patches
 from ingot.hlo import Computation, Shape, Value, Window, ops
+from ingot.hlo.sizes import at_most
 from ingot.passes.rules.algebra import identity_of, number_in
 
 _MOST_UNROLLED_TAPS = 27
@@ -27,8 +28,10 @@ def lower_select_and_scatter(op: ops.SelectAndScatter) -> Value:
         is_sum = isinstance(op.scatter.root, ops.Add) and identity_of(op.scatter) is not None
         if len(corners) <= (_MOST_OVERLAPS if is_sum and number_in(op.initial) == 0 else 1):
             return functools.reduce(hlo.add, (_spread(op, chosen, corner) for corner in corners))
-    places = hlo.iota(hlo.s64 if op.size >= 1 << 31 else hlo.s32, [op.size]).reshape(op.shape)
-    taps = patches(places, -1, window).reshape((*source.shape, -1))
+    places = hlo.iota(hlo.s32 if at_most(op.size + 1, 1 << 31) else hlo.s64, [op.size]).reshape(
+        op.shape
+    )
+    taps = patches(places, -1, window).reshape((*source.shape, math.prod(window.size)))
     targets = hlo.take(taps, hlo.maximum(chosen, 0), source.rank, source.rank)
     result = hlo.scatter(
         hlo.full([op.size], op.initial),

@@ -13,16 +13,32 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ingot import hlo
-from ingot.cpu.lowering.band_costs import Choice, Stage, best_height
+from ingot.cpu.abi import round_up
+from ingot.cpu.lowering.band_costs import Stage, best_height
 from ingot.cpu.lowering.bands import Band, operand_bands, tile_region
 from ingot.cpu.lowering.reduction import scan_axis
 from ingot.cpu.lowering.winograd.forms import winograd_form
 from ingot.cpu.plan.kernel import is_short_reduction
+from ingot.cpu.plan.threads import WORTH_A_THREAD
 from ingot.cpu.target import Target
 from ingot.hlo import ArrayType, Computation, Value, ops
+from ingot.hlo.sizes import (
+    Size,
+    Symbol,
+    at_most,
+    ceil_divide,
+    hint,
+    is_static,
+    least,
+    scaled,
+    symbols_in,
+)
+from ingot.hlo.sizes.guards import current_example
 from ingot.passes.invariance import Invariants, fixed_parameters, has_captures, is_rare
 
 _MOST_STAGES = 12
+_MANY_ROWS = 256
+"""Bands of light rows cost little when the rows are few, so they are planned for this many."""
 _FREE = (ops.Broadcast, ops.Iota, ops.Reshape, ops.Transpose, ops.Slice, ops.Reverse)
 """Ops that cost nothing to repeat, so that they can join a region even if others use them."""
 
@@ -30,33 +46,44 @@ _Needs = list[Band | None]
 
 
 class _Region(NamedTuple):
-    choice: Choice
+    gain: float
+    height: Size
+    cycles: Size
     bands: dict[Value, Band]
 
 
 def tile(
-    computation: Computation, fixed: Iterable[Value], target: Target, threads: int
+    computation: Computation,
+    fixed: Iterable[Value],
+    target: Target,
+    threads: int,
+    banded: frozenset[Symbol] = frozenset(),
 ) -> Computation:
+    """Sizes in the `banded` symbols have been cut already, and are not cut again."""
     if is_rare(computation):
         return computation
     invariants = Invariants(computation, fixed)
-    regions = _Chooser(invariants, target, threads).regions()
+    regions = _Chooser(invariants, target, threads, current_example().keys() - banded).regions()
     new: dict[Value, Value] = {}
     unchanging: set[Value] = set()
 
     def change(old: Value, op: Value) -> Value:
         if old in regions:
-            (_, height, is_shared), bands = regions[old]
-            tiled = tile_region(old, bands, height, is_shared, new)
+            _, height, cycles, bands = regions[old]
+            tiled = tile_region(old, bands, height, cycles, new)
             steady = [
                 x
                 for x, outer in zip(tiled.body.parameters[1:], tiled.captures)
                 if outer in unchanging
             ]
-            op = tiled.replace(body=tile(tiled.body, steady, target, 1))[0]
+            op = tiled.replace(
+                body=tile(tiled.body, steady, target, 1, banded | symbols_in([height]))
+            )[0]
         elif has_captures(op):
             op = op.with_computations(
-                lambda inner: tile(inner, fixed_parameters(old, inner, invariants), target, threads)
+                lambda inner: tile(
+                    inner, fixed_parameters(old, inner, invariants), target, threads, banded
+                )
             )
         if old in invariants:
             unchanging.add(op)
@@ -67,7 +94,11 @@ def tile(
 
 
 class _Chooser:
-    def __init__(self, invariants: Invariants, target: Target, threads: int) -> None:
+    def __init__(
+        self, invariants: Invariants, target: Target, threads: int, symbols: set[Symbol]
+    ) -> None:
+        """`symbols` are those along which bands may run. They must be known on entry."""
+        self.symbols = symbols
         self.invariants, self.target, self.threads = invariants, target, threads
         self.ops, self.users = invariants.computation.ops, invariants.computation.users
         self.order = {op: number for number, op in enumerate(self.ops)}
@@ -90,13 +121,17 @@ class _Chooser:
         for root in reversed(self.ops):
             if root in self.taken or not self._can_end_a_region(root):
                 continue
-            axes = [axis for axis, size in enumerate(root.shape[:-1] or root.shape) if size > 1][:2]
+            axes = [axis for axis, size in enumerate(root.shape[:-1] or root.shape) if size != 1]
+            axes = [axis for axis in axes[:2] if self._can_cut(root.shape[axis])]
             options = (region for axis in axes for region in self._regions_ending_at(root, axis))
-            best = max(options, key=lambda region: region.choice.gain, default=None)
-            if best is not None and best.choice.gain > 0:
+            best = max(options, key=lambda region: region.gain, default=None)
+            if best is not None and best.gain > 0:
                 found[root] = best._replace(bands=self._with_views(root, best.bands))
                 self.taken.update(op for op in best.bands if not isinstance(op, _FREE))
         return found
+
+    def _can_cut(self, rows: Size) -> bool:
+        return at_most(1, rows) and symbols_in([rows]) <= self.symbols
 
     def _can_end_a_region(self, op: Value) -> bool:
         """A region does not end in the middle of an elementwise chain."""
@@ -138,15 +173,35 @@ class _Chooser:
             bands[op] = band
             if _is_stage(op) or (op is root and not _ends_an_epilogue(root)):
                 stages.append(self._stage(op, band, needs))
-                step = math.lcm(*(band.scale.denominator for band in bands.values()))
-                can_nest = math.prod(root.shape[axis + 1 : -1]) >= 32
-                choice = best_height(
-                    stages, root.shape[axis], step, can_nest, self.target, self.threads
-                )
-                yield _Region(choice, dict(bands))
-                is_hopeless = choice.gain < -sum(stage.cycles for stage in stages) / 4
+                region = self._region(root, dict(bands), stages)
+                if region is None:
+                    return
+                yield region
+                is_hopeless = region.gain < -sum(stage.cycles for stage in stages) / 4
                 if len(stages) == _MOST_STAGES or is_hopeless:
                     return
+
+    def _region(self, root: Value, bands: dict[Value, Band], stages: list[Stage]) -> _Region | None:
+        axis, threads = bands[root].axis, self.threads
+        rows, step = root.shape[axis], math.lcm(*(x.scale.denominator for x in bands.values()))
+        can_nest = hint(math.prod(root.shape[axis + 1 : -1])) >= 32
+        work, total = sum(stage.cycles for stage in stages), hint(rows)
+        cycles = scaled(work, root.size)
+        if is_static(rows):
+            choice = best_height(stages, rows, step, can_nest, self.target, threads)
+            return _Region(choice.gain, choice.height, cycles, bands)
+        # The rows may turn out too few to share, and each band reads all the weights.
+        has_light_rows = threads == 1 or work / total <= 2 * WORTH_A_THREAD
+        has_many_weights = sum(stage.weights for stage in stages) > self.target.level2_bytes / 2
+        if step > 1 or has_many_weights or not (has_light_rows or total >= 8 * threads):
+            return None
+        stretch = max(_MANY_ROWS // total, 1) if has_light_rows else 1
+        stages = [stage.stretched(stretch) for stage in stages]
+        choice = best_height(stages, total * stretch, 1, can_nest, self.target, threads)
+        count = round_up(ceil_divide(rows, choice.height), threads)
+        multiple = max(stage.multiple for stage in stages)
+        height = least(rows, round_up(ceil_divide(rows, count), multiple))
+        return _Region(choice.gain / stretch, height, cycles, bands)
 
     def _with_views(self, root: Value, bands: dict[Value, Band]) -> dict[Value, Band]:
         """Take in the views and lookups at a region's edge, which would otherwise be stored."""
@@ -167,16 +222,16 @@ class _Chooser:
         return needs
 
     def _stage(self, op: Value, band: Band, needs: _Needs) -> Stage:
-        lanes, rows = self.target.lanes(op.dtype), op.shape[band.axis]
-        sizes = [0 if x in self.virtual else x.array_type.nbytes for x in op.operands]
+        lanes, rows = self.target.lanes(op.dtype), hint(op.shape[band.axis])
+        sizes = [0 if x in self.virtual else hint(x.array_type.nbytes) for x in op.operands]
         read = sum(size for size, part in zip(sizes, needs) if part is not None)
         first, part = next(((x, part) for x, part in zip(op.operands, needs) if part), (op, band))
-        run = math.prod(first.shape[part.axis + 1 :]) * first.dtype.itemsize * float(part.scale)
-        cycles = max(op.size, op.operands[0].size) / lanes
-        stage = Stage(band, rows, cycles, read, op.array_type.nbytes, run)
+        run = hint(math.prod(first.shape[part.axis + 1 :])) * first.dtype.itemsize
+        cycles = max(hint(op.size), hint(op.operands[0].size)) / lanes
+        stage = Stage(band, rows, cycles, read, hint(op.array_type.nbytes), run * float(part.scale))
         if not isinstance(op, ops.Dot | ops.Convolution):
             return stage
-        products, weights = op.size * _depth(op), sum(sizes) - read
+        products, weights = hint(op.size) * _depth(op), sum(sizes) - read
         reuse = products / max(weights / op.dtype.itemsize, 1)
         if isinstance(op, ops.Dot) or not (
             form := winograd_form(op, op.rhs in self.invariants, self.target)
@@ -213,5 +268,7 @@ def _ends_an_epilogue(op: Value) -> bool:
 def _depth(op: ops.Dot | ops.Convolution) -> float:
     """The products that are summed for each element of the result."""
     if isinstance(op, ops.Dot):
-        return math.prod(hlo.pick(op.lhs.shape, op.lhs_contracting_dims))
-    return op.rhs.size / op.rhs.shape[op.orders[1][-1]] / math.prod(op.window.lhs_dilate)
+        return hint(math.prod(hlo.pick(op.lhs.shape, op.lhs_contracting_dims)))
+    return (
+        hint(op.rhs.size) / hint(op.rhs.shape[op.orders[1][-1]]) / math.prod(op.window.lhs_dilate)
+    )

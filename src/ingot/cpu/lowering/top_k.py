@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ingot import hlo
 from ingot.hlo import Value, ops
+from ingot.hlo.sizes import is_static
 
 _MOST_PARTS = 16
 _SHORTEST_PART = 1 << 16
@@ -13,7 +14,7 @@ _LEAST_ELEMENTS_PER_RESULT = 2000
 
 def lower_top_k(op: ops.TopK) -> Value:
     x, (*batch, length) = op.operand, op.operand.shape
-    if not x.size or not op.k:
+    if not x.size or not op.k or not is_static(op.k, *x.shape):
         return op
     shortest = max(_SHORTEST_PART, _LEAST_ELEMENTS_PER_RESULT * op.k)
     most = min(_MOST_PARTS // (x.size // length), length // shortest)

@@ -19,7 +19,7 @@ def in_words(factor: Factor, label: Label, dtype: hlo.DType) -> Factor:
     axis, count = factor.labels.index(label), WORD // factor.value.dtype.itemsize
     value = hlo.move_axis(factor.value, axis, -1)
     value = hlo.pad_axis(value, 0, -1, 0, -value.shape[-1] % count)
-    grouped = value.reshape((*value.shape[:-1], -1, count))
+    grouped = value.reshape((*value.shape[:-1], value.shape[-1] // count, count))
     words = ops.BitcastConvert(grouped if factor.is_fixed else Stored(grouped), dtype)
     words_in_place = hlo.move_axis(words if factor.is_fixed else lower_bitcast(words), -1, axis)
     return replace(factor, value=words_in_place, is_derived=False)

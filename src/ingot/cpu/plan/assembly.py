@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ingot.hlo import Shape, Value, ops, with_item
+from ingot.hlo.sizes import at_most, hint
 
 _SMALL = 512
 """Arrays of fewer elements are put together in registers."""
@@ -20,18 +21,22 @@ class Placement(NamedTuple):
 def is_costly_to_fuse(op: Value) -> bool:
     """A fused concatenation may evaluate every part for every element."""
     count = len(op.parts) if isinstance(op, ops.Concatenate) else 0
-    return count > 32 or (count > 8 and op.size > _SMALL)
+    return count > 32 or (count > 8 and _is_large(op))
+
+
+def _is_large(op: Value) -> bool:
+    return not at_most(op.size, _SMALL)
 
 
 def is_assembled(op: Value) -> bool:
     """Whether `op`, given that it is stored, is best made by storing its parts inside it."""
     match op:
         case ops.Concatenate(parts, axis):
-            shortest_run = min(math.prod(part.shape[axis:]) for part in parts)
-            return is_costly_to_fuse(op) or (op.size > _SMALL and shortest_run >= 8)
+            shortest_run = min(hint(math.prod(part.shape[axis:])) for part in parts)
+            return is_costly_to_fuse(op) or (_is_large(op) and shortest_run >= 8)
         case ops.Pad(_, _, padding):
-            only_grows = all(min(low, high) >= 0 and not gap for low, high, gap in padding)
-            return only_grows and op.size > _SMALL
+            only_grows = all(at_most(0, a) and at_most(0, b) and not gap for a, b, gap in padding)
+            return only_grows and _is_large(op)
     return False
 
 

@@ -16,6 +16,7 @@ from ingot.cpu.index import dense_strides
 from ingot.cpu.plan.assembly import Placement
 from ingot.cpu.plan.kernel import Kernel
 from ingot.hlo import Shape, Value, ops
+from ingot.hlo.sizes import at_most, hint, is_static
 
 _SPARE_BYTES = 16 << 20
 
@@ -184,7 +185,29 @@ def lay_out(storages: Sequence[Storage], is_shared: bool) -> tuple[dict[Storage,
     Writing where another core last wrote is slow. Arrays of one size are shared out alike, so in
     memory that `is_shared` they reuse only each other's places, unless that takes far more room.
     """
-    storages = sorted(storages, key=lambda storage: (storage.first, -storage.size))
+    storages = sorted(storages, key=lambda storage: (storage.first, -hint(storage.size)))
+    offsets, total = _lay_out_static([x for x in storages if is_static(x.size)], is_shared)
+    for slot in _slots([x for x in storages if not is_static(x.size)]):
+        offsets.update(dict.fromkeys(slot, total))
+        total += round_up(slot[0].size)
+    return offsets, total
+
+
+def _slots(storages: Sequence[Storage]) -> list[list[Storage]]:
+    """Groups that can take turns at one place. The first of each is provably its largest."""
+    slots: list[list[Storage]] = []
+    for storage in storages:
+        free = [slot for slot in slots if slot[-1].last < storage.first]
+        free.sort(key=lambda slot: (slot[0].size != storage.size, hint(slot[0].size)))
+        slot = next((slot for slot in free if at_most(storage.size, slot[0].size)), None)
+        if slot is None:
+            slots.append([storage])
+        else:
+            slot.append(storage)
+    return slots
+
+
+def _lay_out_static(storages: Sequence[Storage], is_shared: bool) -> tuple[dict[Storage, int], int]:
     packed = _first_fit(storages)
     if not is_shared:
         return packed

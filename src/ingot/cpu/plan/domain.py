@@ -10,13 +10,14 @@ from ingot.cpu.index import Position, reshaped
 from ingot.cpu.plan.kernel import Kernel, Level
 from ingot.cpu.sources import Source, reduced_position, shifted
 from ingot.hlo import Shape, Value, ops
+from ingot.hlo.sizes import Size, is_static
 
 
 @dataclass(frozen=True)
 class Axis:
     """One loop of the nest."""
 
-    size: int
+    size: Size
     is_summed: bool = False
     granule: int = 0
     """If not 0, strides hold only within blocks of this size, which does not divide the axis."""
@@ -24,6 +25,10 @@ class Axis:
     """Whether the code needs to know its position within a granule, or along the whole axis."""
     edges: frozenset[int] = frozenset()
     """Positions at which a pad or a concatenation switches from one source to another."""
+
+    @property
+    def varies(self) -> bool:
+        return not is_static(self.size)
 
     @property
     def extent(self) -> int:

@@ -18,6 +18,7 @@ from ingot.cpu.plan.assembly import Placement, is_assembled, is_costly_to_fuse, 
 from ingot.cpu.plan.kernel import Kernel, Level, is_short_reduction
 from ingot.cpu.sources import VIEWS
 from ingot.hlo import Computation, TupleType, Value, ops
+from ingot.hlo.sizes import hint, is_static
 from ingot.passes.invariance import Stored
 
 DEEPEST_EXPRESSION = 60
@@ -26,6 +27,7 @@ MOST_COPIES = 4
 """How many times one op's code may be repeated."""
 OPAQUE = (ops.While, ops.Conditional, ops.CustomCall, Tiled)
 """Ops that take the addresses of dense arrays, which may be runs within larger ones."""
+_GENERATED = (ops.Iota, ops.SizeValue)
 _SELECTING = (ops.Pad, ops.Concatenate, ops.Gather)
 
 
@@ -56,7 +58,7 @@ def fuse(computation: Computation) -> Fused:
 
 def is_fusible(op: Value) -> bool:
     return is_short_reduction(op) or isinstance(
-        op, (ops.Elementwise, ops.BitcastConvert, ops.Iota, Mix, *VIEWS, *_SELECTING)
+        op, (ops.Elementwise, ops.BitcastConvert, *_GENERATED, Mix, *VIEWS, *_SELECTING)
     )
 
 
@@ -91,7 +93,19 @@ class _Fuser:
             if not isinstance(op, ops.Parameter | ops.Constant | ops.Tuple | ops.GetTupleElement):
                 self._start_kernel(op)
         self.fused.kernels.reverse()
+        self._read_definitions()
         return self.fused
+
+    def _read_definitions(self) -> None:
+        """A kernel depends on the ops that define its sizes, just as on those of its operands."""
+        definitions = {op.defines: op for op in self.computation.effects if op.defines}
+        for kernel in self.fused.kernels if definitions else ():
+            touched = [kernel.op, *kernel.members, *kernel.inputs, *kernel.roots]
+            used = {symbol for op in touched for symbol in op.symbols}
+            used.update(*(inner.free_symbols for inner in kernel.op.computations))
+            for symbol, op in definitions.items():
+                if symbol in used and op is not kernel.op:
+                    kernel.reads.setdefault(op, set()).add(Level.OTHER)
 
     def _is_cheap(self, op: Value) -> bool:
         """Whether computing `op` again costs a few instructions, and no more memory traffic."""
@@ -116,23 +130,23 @@ class _Fuser:
         if op in self.stored or op in self.whole or op in self.overwritten:
             return True
         demands = visits.values()
-        if isinstance(op, ops.Iota | ops.Broadcast) or not demands:
+        if isinstance(op, (*_GENERATED, ops.Broadcast)) or not demands:
             return False
         if max(demand.depth for demand in demands) > DEEPEST_EXPRESSION:
             return True
-        if op.operands[0] in self.overwritten and op.size < op.operands[0].size:
+        if op.operands[0] in self.overwritten and _size(op) < _size(op.operands[0]):
             return True  # Reading a part early lets the whole be updated in place.
         if isinstance(op, VIEWS):
             return False
         if isinstance(op, ops.Pad | ops.Concatenate):
             # A window may read a pad many times, since choosing its fill costs so little.
-            most = 1.5 * op.size if isinstance(op, ops.Concatenate) else math.inf
+            most = 1.5 * _size(op) if isinstance(op, ops.Concatenate) else math.inf
             is_repeated = any(x.is_broadcast or x.elements > most for x in demands)
             return is_repeated or len(visits) > 2 * MOST_COPIES or is_costly_to_fuse(op)
         if len(visits) > MOST_COPIES:
             return True
         counts = [demand.elements for demand in demands]
-        return (max(counts) if op in self.cheap else sum(counts)) > op.size * 1.01
+        return (max(counts) if op in self.cheap else sum(counts)) > _size(op) * 1.01
 
     def _inline(self, op: Value, visits: dict[Visit, Demand]) -> None:
         is_in_step = isinstance(op, ops.Elementwise | ops.BitcastConvert | ops.Reshape | Stored)
@@ -154,12 +168,12 @@ class _Fuser:
         kernel.starts_from = dict(zip(results, _overwritten_by(op)))
         if isinstance(op, OPAQUE):
             for array in _arrays(op, len(kernel.starts_from)):
-                self._visit(array, Visit(kernel, Level.OTHER), Demand(array.size))
+                self._visit(array, Visit(kernel, Level.OTHER), Demand(_size(array)))
         elif is_assembled(op):
             self._assemble(kernel)
         elif is_fusible(op) or isinstance(op, Stored):
             kernel.is_nest, kernel.roots = True, {op: Level.OUTER}
-            self._inline(op, {Visit(kernel, Level.OUTER): Demand(op.size)})
+            self._inline(op, {Visit(kernel, Level.OUTER): Demand(_size(op))})
         else:
             kernel.is_nest = isinstance(op, ops.Reduce | ops.DynamicUpdateSlice)
             if isinstance(op, ops.Reduce):
@@ -168,7 +182,7 @@ class _Fuser:
             for operand in op.operands[len(kernel.starts_from) :]:
                 is_summed = isinstance(op, ops.Reduce) and operand in op.inputs
                 level = Level.INNER if is_summed else Level.OTHER
-                self._visit(operand, Visit(kernel, level), Demand(operand.size))
+                self._visit(operand, Visit(kernel, level), Demand(_size(operand)))
 
     def _assemble(self, kernel: Kernel) -> None:
         """Have each part of a pad or a concatenation written straight into its place."""
@@ -201,6 +215,10 @@ class _Fuser:
 
 def _behind_slices(op: Value) -> Value:
     return op.operand if isinstance(op, ops.Slice) else op
+
+
+def _size(op: Value) -> int:
+    return hint(op.size)
 
 
 def can_write_strided(op: Value) -> bool:
@@ -241,12 +259,14 @@ def _overwritten_by(op: Value) -> tuple[Value, ...]:
 def _demand_on(op: Value, slot: int, demand: Demand) -> Demand:
     """What evaluating `op` asks of one of its operands."""
     operand, (elements, depth, is_broadcast) = op.operands[slot], demand
-    share = elements * operand.size / max(op.size, 1)
+    share = elements * _size(operand) / max(_size(op), 1)
     if operand.size == 1:  # It is computed once, outside every loop.
         return Demand(1, depth + 1)
     if isinstance(op, ops.Broadcast):
         added = hlo.pick(op.shape, hlo.other_axes(op.rank, op.dimensions))
-        if math.prod(added) <= MOST_COPIES:  # Short axes are unrolled, and share the work.
+        if (
+            is_static(*added) and math.prod(added) <= MOST_COPIES
+        ):  # Short axes are unrolled, and share the work.
             return Demand(share, depth + 1, is_broadcast)
         return Demand(elements, depth + 1, True)
     if slot or isinstance(op, ops.Pad | ops.Concatenate | ops.Reduce | Mix):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from ingot.hlo import Value, ops, post_order
+from ingot.hlo import Value, ops, pick, post_order
+from ingot.hlo.sizes import is_static
 from ingot.passes.rewriting import key_of
 
 
@@ -82,4 +84,7 @@ def reduction_behind(root: Value) -> ops.Reduce | None:
 
 def is_short_reduction(op: Value) -> bool:
     """Whether `op` is a reduction so short that it is unrolled like any other expression."""
-    return isinstance(op, ops.Reduce) and len(op.inputs) == 1 and op.inputs[0].size <= 4 * op.size
+    if not isinstance(op, ops.Reduce) or len(op.inputs) > 1:
+        return False
+    terms = math.prod(pick(op.inputs[0].shape, op.dimensions))
+    return is_static(terms) and terms <= 4

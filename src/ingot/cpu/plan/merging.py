@@ -56,7 +56,7 @@ class _Merger:
             return []
         found = sorted(self._producers(kernel), key=self.positions.__getitem__, reverse=True)
         for array, levels in kernel.reads.items():
-            if Level.OTHER not in levels and array.size > 1:
+            if Level.OTHER not in levels and array.size not in (0, 1):
                 sibling = next((x for x in reversed(self.readers[array]) if x is not kernel), None)
                 if sibling and Level.OTHER not in sibling.reads.get(array, {Level.OTHER}):
                     found.append(sibling)

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ingot.cpu.plan.domain import Axis
 from ingot.cpu.plan.kernel import Kernel
+from ingot.cpu.plan.loops import Loop, cut_into_loops
 from ingot.cpu.plan.ownership import cycles_to_move, sharing_order
 from ingot.cpu.plan.threads import share_out, task_count
 from ingot.cpu.plan.tile import Tile
@@ -17,34 +17,28 @@ from ingot.cpu.plan.tile_search import choose_tile
 from ingot.cpu.plan.traffic import Access, Traffic, measure_traffic
 from ingot.cpu.target import Target
 from ingot.hlo import Shape, Value
+from ingot.hlo.sizes import (
+    MOST,
+    Size,
+    Symbol,
+    at_most,
+    ceil_divide,
+    hint,
+    is_static,
+    least,
+    scaled,
+)
 
 _BYTES_PER_CYCLE = 24
 _SMALLEST_PREFETCHED = 128 << 10
-_MOST_VARIANTS = 12
-_PEELED_INSTRUCTIONS = 300
 
 
-class Stretch(NamedTuple):
-    """Blocks `first` up to `stop` of an axis, which share code. Each has `extent` elements."""
-
-    first: int
-    stop: int
-    extent: int
-
-    @property
-    def turns(self) -> int:
-        return self.stop - self.first
-
-
-@dataclass(frozen=True)
-class Loop:
-    axis: int
-    block: int
-    stretches: tuple[Stretch, ...]
-
-    @property
-    def turns(self) -> int:
-        return self.stretches[-1].stop
+_LONG_AXIS = 6720
+"""A tile is chosen as if each axis that varies had this size, which most blocks divide."""
+_FAR = 256
+_FEW_TURNS = 4
+_LARGE_SHARED_OPERAND = 64 << 10
+_RUN_TIME_SHARES = [Symbol(f"share{number}", 1, 2, MOST).size for number in range(3)]
 
 
 class Lookahead(NamedTuple):
@@ -52,6 +46,8 @@ class Lookahead(NamedTuple):
 
     array: Value
     loops: tuple[Loop, ...]
+    turns: tuple[int, ...]
+    """Over how many turns of each loop the fetches are spread."""
     panel: int
     """In elements."""
 
@@ -62,10 +58,14 @@ class Nest:
     tile: Tile
     kept: tuple[Loop, ...]
     summed: tuple[Loop, ...]
-    shares: dict[Loop, int]
-    """Into how many parts loops are cut for threads. The first changes slowest between tasks."""
-    cycles: float
+    shares: dict[Loop, Size]
+    """Into how many parts loops are cut for threads. The first changes slowest between tasks.
+
+    Where sizes vary, these are symbols, which `emit/launch.py` sets from `wanted_tasks`.
+    """
+    cycles: Size
     lookaheads: tuple[Lookahead, ...]
+    wanted_tasks: Size = 1
 
     @property
     def tasks(self) -> int:
@@ -80,39 +80,61 @@ def plan_nest(
     threads: int,
     is_rare: bool,
 ) -> Nest:
-    traffic = measure_traffic(kernel, strides)
-    tile, cycles = choose_tile(traffic, target, is_rare)
-    touched = sum(
-        {access.array: traffic.touched_bytes(access) for access in traffic.accesses}.values()
-    )
-    cycles = max(cycles, touched / _BYTES_PER_CYCLE)
-    loops = [
-        Loop(axis, *pair) for axis, pair in enumerate(zip(tile.blocks, _stretches(traffic, tile)))
-    ]
+    actual = measure_traffic(kernel, strides)
+    traffic, varying = actual, [axis.size for axis in actual.axes if axis.varies]
+    if varying or not all(is_static(*x.strides) for x in actual.accesses):  # type: ignore[arg-type]
+        traffic = actual.estimated(hint, hint)
+        long = actual.estimated(lambda _: _LONG_AXIS, lambda n: max(abs(hint(n)), _FAR) | 1)
+        tile, cycles = choose_tile(long, target, is_rare)
+        cycles *= math.prod(hint(size) / _LONG_AXIS for size in varying)
+    else:
+        tile, cycles = choose_tile(traffic, target, is_rare)
+    touched = {access.array: traffic.touched_bytes(access) for access in traffic.accesses}
+    cycles = max(cycles, sum(touched.values()) / _BYTES_PER_CYCLE)
+    loops = cut_into_loops(actual, tile)
     order = _kept_order(traffic, tile, target)
-    shared = [loops[axis] for axis in sharing_order(traffic, order, spans)]
-    moving = cycles_to_move(traffic, shared[0].axis, spans) if shared else 0
-    tasks = task_count(cycles, threads) if task_count(cycles - 2 * moving, threads) > 1 else 1
-    outermost = next((loops[axis] for axis in order if loops[axis].turns > 1), None)
-    if traffic.is_contraction and next((x for x in shared if x.turns > 1), None) is not outermost:
-        tasks = min(tasks, threads)  # Each task passes over all of the outer loop's operand.
-    shares = share_out([loop.turns for loop in shared], tasks, threads)
-    summed = sorted(loops[len(order) :], key=lambda loop: loop.axis == tile.vector_axis)
-    cut = {loop: count for loop, count in zip(shared, shares) if count > 1}
     kept = tuple(loops[axis] for axis in order)
-    return Nest(
-        traffic,
-        tile,
-        kept,
-        tuple(summed),
-        cut,
-        cycles,
-        tuple(_lookaheads(traffic, tile, kept, summed)),
-    )
+    summed = tuple(sorted(loops[len(order) :], key=lambda loop: loop.axis == tile.vector_axis))
+    shared = [loops[axis] for axis in sharing_order(traffic, order, spans)]
+    shared = [loop for loop in shared if loop.turns != 1] or shared
+    moving = cycles_to_move(traffic, shared[0].axis, spans) if shared else 0
+    work = scaled(cycles, math.prod(varying))
+    if varying:
+        shared = _for_any_size(shared, traffic, threads)
+        tasks = task_count(work - int(2 * moving), threads) if shared else 1
+    else:
+        tasks = task_count(cycles, threads) if task_count(cycles - 2 * moving, threads) > 1 else 1
+    outermost = next((loop for loop in kept if loop.turns != 1), None)
+    if traffic.is_contraction and next((x for x in shared if x.turns != 1), None) is not outermost:
+        tasks = least(tasks, threads)  # Each task passes over all of the outer loop's operand.
+    if varying:
+        cut = dict(zip(shared, _RUN_TIME_SHARES)) if tasks != 1 else {}
+    else:
+        shares = share_out([loop.turns for loop in shared], tasks, threads)
+        cut = {loop: count for loop, count in zip(shared, shares) if count > 1}
+    lookaheads = tuple(_lookaheads(actual, tile, kept, summed, cut))
+    return Nest(actual, tile, kept, summed, cut, work, lookaheads, tasks)
+
+
+def _for_any_size(shared: Sequence[Loop], traffic: Traffic, threads: int) -> list[Loop]:
+    """The loops to share out. Large weights are split, since the rows may turn out to be few."""
+    weights = (x for x in traffic.summed_loads if is_static(x.array.size))
+    large = {axis for x in weights if x.footprint >= _LARGE_SHARED_OPERAND for axis in x.axes}
+
+    def splits_weights(loop: Loop) -> bool:
+        return traffic.is_contraction and loop.axis in large and at_most(threads, loop.turns)
+
+    ordered = sorted((x for x in shared if x.turns != 1), key=lambda x: not splits_weights(x))
+    is_enough = (is_static(x.turns) and x.turns % threads == 0 for x in ordered)
+    return ordered[: next((at + 1 for at, enough in enumerate(is_enough) if enough), None)]
 
 
 def _lookaheads(
-    traffic: Traffic, tile: Tile, kept: Sequence[Loop], summed: Sequence[Loop]
+    traffic: Traffic,
+    tile: Tile,
+    kept: Sequence[Loop],
+    summed: Sequence[Loop],
+    shares: Mapping[Loop, Size],
 ) -> Iterator[Lookahead]:
     """A contraction fetches its next panel of columns, and its next block of rows."""
     if (
@@ -121,45 +143,33 @@ def _lookaheads(
         or tile.vector_axis not in traffic.kept
     ):
         return
+
+    def own_turns(loops: Sequence[Loop]) -> tuple[int, ...]:
+        return tuple(
+            ceil_divide(x.turns, hint(shares.get(x, 1))) if is_static(x.turns) else _FEW_TURNS
+            for x in loops
+        )
+
     rows, columns = sorted(traffic.summed_loads, key=lambda side: tile.vector_axis in side.axes)
     depth = math.prod(traffic.axes[loop.axis].size for loop in summed)
     width = columns.strides[summed[-1].axis] or 0
+    if not is_static(depth, width):
+        return
     is_packed = 0 < width < tile.blocks[tile.vector_axis] + tile.lanes
     reusing = [
         *itertools.takewhile(lambda x: x.axis not in columns.axes or x.turns == 1, reversed(kept))
     ]
-    has_next = columns.array.size >= 2 * width * depth and columns.footprint >= _SMALLEST_PREFETCHED
-    if is_packed and has_next and any(loop.turns > 1 for loop in reusing):
-        yield Lookahead(columns.array, (*reversed(reusing), *summed), width * depth)
+    has_next = columns.elements >= 2 * width * depth and columns.footprint >= _SMALLEST_PREFETCHED
+    if is_packed and has_next and any(loop.turns != 1 for loop in reusing):
+        # Of the loops that vary, only the innermost is likely to have several turns.
+        spread = [x for x in reusing if is_static(x.turns) or x is reusing[0]]
+        loops = (*reversed(spread), *summed)
+        yield Lookahead(columns.array, loops, own_turns(loops), width * depth)
     unrolled = [axis for axis in traffic.kept if tile.blocks[axis] > 1 and axis in rows.axes]
     is_dense = [rows.strides[axis] for axis in (*unrolled, *traffic.summed)] == [depth, 1]
     if is_dense and rows.footprint >= _SMALLEST_PREFETCHED / 4:
-        yield Lookahead(rows.array, tuple(summed), tile.blocks[unrolled[0]] * depth)
-
-
-def _stretches(traffic: Traffic, tile: Tile) -> list[tuple[Stretch, ...]]:
-    """Peel the edges of pads off each axis, the vector axis first, while the code stays short."""
-    stretches = [_cut(axis, block, False) for axis, block in zip(traffic.axes, tile.blocks)]
-    body = sum(traffic.arithmetic.values()) + len(traffic.accesses) + traffic.combining
-    body *= math.prod(map(tile.copies, range(len(stretches))))
-    for number in sorted(range(len(stretches)), key=lambda axis: axis != tile.vector_axis):
-        peeled = _cut(traffic.axes[number], tile.blocks[number], True)
-        variants = math.prod(map(len, stretches)) // len(stretches[number]) * len(peeled)
-        allowed = _PEELED_INSTRUCTIONS * (
-            3 if number == tile.vector_axis or not traffic.accumulators else 1
-        )
-        if variants <= _MOST_VARIANTS and variants * body <= allowed:
-            stretches[number] = peeled
-    return stretches
-
-
-def _cut(axis: Axis, block: int, at_edges: bool) -> tuple[Stretch, ...]:
-    whole, rest = divmod(axis.size, block)
-    cuts = {0, whole}
-    for edge in axis.edges if at_edges else ():
-        cuts |= {min(edge // block, whole), min(-(-edge // block), whole)}
-    stretches = [Stretch(first, stop, block) for first, stop in itertools.pairwise(sorted(cuts))]
-    return (*stretches, Stretch(whole, whole + 1, rest)) if rest else tuple(stretches)
+        panel = tile.blocks[unrolled[0]] * depth
+        yield Lookahead(rows.array, tuple(summed), own_turns(summed), panel)
 
 
 def _kept_order(traffic: Traffic, tile: Tile, target: Target) -> list[int]:

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from ingot.cpu.plan.traffic import Access, Traffic
 from ingot.hlo import Value
+from ingot.hlo.sizes import hint
 
 UNSHARED = 0
 """The span of an array that changes, and that one thread wrote."""
@@ -24,7 +25,7 @@ _STRIDED_OUTPUT_COST = 0.3
 
 def first_span(size: int) -> int:
     """A guess for `size` bytes that no kernel has touched yet, such as the state of a loop."""
-    return UNSHARED if size <= _LONGEST_UNPREFETCHED else _UNKNOWN
+    return UNSHARED if hint(size) <= _LONGEST_UNPREFETCHED else _UNKNOWN
 
 
 def sharing_order(traffic: Traffic, axes: Sequence[int], spans: Mapping[Value, int]) -> list[int]:
@@ -62,7 +63,7 @@ def spans_after(traffic: Traffic, axis: int) -> dict[Value, int]:
 
 def _span(traffic: Traffic, access: Access, axis: int) -> int:
     stride = access.strides[axis]
-    return access.array.size if stride is None else abs(stride) * traffic.axes[axis].size
+    return access.elements if stride is None else abs(stride) * traffic.axes[axis].size
 
 
 def _cost(traffic: Traffic, access: Access, axis: int, held: int | None) -> float:
@@ -70,10 +71,10 @@ def _cost(traffic: Traffic, access: Access, axis: int, held: int | None) -> floa
     if not span:  # Every thread reads all of it.
         return _READ_ONLY_COST if held is None else 1
     # A core prefetches past the end of each short run, into lines that its neighbour is writing.
-    is_interleaved = span < access.array.size and span * access.array.dtype.itemsize < _SHORT_SPAN
+    is_interleaved = span < access.elements and span * access.array.dtype.itemsize < _SHORT_SPAN
     if access.is_store and is_interleaved:
         return _INTERLEAVED_COST + (0 if held and 0.7 < span / held < 1.4 else _STRIDED_OUTPUT_COST)
     if held is not None and held > 0:
         return 0 if 0.7 < span / held < 1.4 else 0.6
     # Most kernels share out their outermost axis, so that is how an output is best left.
-    return _STRIDED_OUTPUT_COST if access.is_store and span < 0.7 * access.array.size else 0
+    return _STRIDED_OUTPUT_COST if access.is_store and span < 0.7 * access.elements else 0

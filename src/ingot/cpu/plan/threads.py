@@ -3,18 +3,24 @@
 import math
 from collections.abc import Sequence
 
+from ingot.hlo.sizes import Size, greatest, least
+
 WORTH_A_THREAD = 10_000
 """The cycles of work that repay a fork, a join, and moving their data between cores."""
 _WORTH_A_TASK = 150_000
 MOST_TASKS_A_THREAD = 8
 
 
-def task_count(cycles: float, threads: int) -> int:
-    """Long work gets several tasks a thread, so that one held-up thread delays little of it."""
-    busy = min(threads, int(cycles // WORTH_A_THREAD))
-    if busy < 2:
+def task_count(cycles: float, threads: int) -> Size:
+    """Long work gets several tasks a thread, so that one held-up thread delays little of it.
+
+    Symbolic `cycles` give a symbolic count.
+    """
+    cycles = int(cycles) if isinstance(cycles, float) else cycles
+    if threads == 1:
         return 1
-    return busy * max(1, min(MOST_TASKS_A_THREAD, int(cycles / busy // _WORTH_A_TASK)))
+    busy = greatest(least(cycles // WORTH_A_THREAD, threads), 1)
+    return busy * greatest(least(cycles // (threads * _WORTH_A_TASK), MOST_TASKS_A_THREAD), 1)
 
 
 def share_out(turns: Sequence[int], tasks: int, threads: int) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ingot import hlo
@@ -23,6 +23,7 @@ from ingot.cpu.plan.domain import Axis, Domain
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.sources import sources
 from ingot.hlo import Computation, Shape, Value, ops
+from ingot.hlo.sizes import Size, at_most, exact_quotient, hint, is_static
 from ingot.lazy import cached_property
 
 Axes = frozenset[int]
@@ -36,8 +37,13 @@ class Access:
     is_store: bool
 
     @property
+    def elements(self) -> int:
+        """Those that the array typically has."""
+        return hint(self.array.size)
+
+    @property
     def footprint(self) -> int:
-        return self.array.array_type.nbytes
+        return self.elements * self.array.dtype.itemsize
 
     @cached_property
     def axes(self) -> Axes:
@@ -75,7 +81,18 @@ class Traffic:
 
     def touched_bytes(self, access: Access) -> int:
         elements = math.prod(self.axes[axis].size for axis in access.axes)
-        return min(elements, access.array.size) * access.array.dtype.itemsize
+        return min(elements, access.elements) * access.array.dtype.itemsize
+
+    def estimated(self, size: Callable[[Size], int], stride: Callable[[Size], int]) -> Traffic:
+        """With numbers in place of the sizes and strides that vary, as a cost model needs."""
+        axes = [replace(x, size=size(x.size)) if x.varies else x for x in self.axes]
+        accesses = [
+            replace(
+                x, strides=tuple(n if n is None or is_static(n) else stride(n) for n in x.strides)
+            )
+            for x in self.accesses
+        ]
+        return replace(self, axes=axes, accesses=accesses)
 
 
 def measure_traffic(kernel: Kernel, strides: Mapping[Value, Shape]) -> Traffic:
@@ -125,7 +142,8 @@ class _Tracer:
 
     def _counter(self, number: int, axis: Axis) -> Index:
         step = axis.extent
-        fine, coarse = Variable(0, step - 1), Variable(0, (axis.size - 1) // step)
+        fine = Variable(0, step - 1)
+        coarse = Variable(0, (axis.size - 1) // step if axis.granule else 0)
         self.axis_of[fine] = self.axis_of[coarse] = number
         self.fine.append(fine)
         return Index.of(coarse) * step + Index.of(fine)
@@ -142,9 +160,11 @@ class _Tracer:
     def _first_visit(self, op: Value, at: Position, guard: Guard) -> Axes:
         kernel = self.domain.kernel
         if op not in kernel.members:
-            return self._access(op, at, is_store=False) if op.size > 1 else frozenset()
+            return self._access(op, at, is_store=False) if op.size not in (0, 1) else frozenset()
         if isinstance(op, ops.GetTupleElement) or op in self.domain.reductions:
             return self._axes(at)
+        if isinstance(op, ops.SizeValue):
+            return frozenset()
         if isinstance(op, ops.Iota):
             self.counters.append(at[op.iota_dimension])
             return self._count(self._axes(self.counters[-1:]), 1)
@@ -181,16 +201,21 @@ class _Tracer:
         for atom in _atoms(self._indices):
             if isinstance(atom, Division):
                 for term, factor in atom.dividend.terms.items():
-                    step, spills = divmod(atom.divisor, abs(factor))
-                    if term in self.fine and not spills and 1 < step <= term.high:
+                    step = exact_quotient(atom.divisor, -factor if at_most(factor, 0) else factor)
+                    if (
+                        term in self.fine
+                        and step
+                        and step != 1
+                        and not at_most(term.high + 1, step)
+                    ):
                         cuts.setdefault(self.fine.index(term), step)
         axes: list[Axis] = []
         for number, axis in enumerate(self.domain.axes):
             step = 0 if axis.granule else cuts.get(number, 0)
-            if step and axis.size % step == 0:
-                axes += [replace(axis, size=axis.size // step), replace(axis, size=step)]
+            if step and (count := exact_quotient(axis.size, step)) is not None:
+                axes += [replace(axis, size=count), replace(axis, size=step)]
             else:
-                axes.append(replace(axis, granule=step or axis.granule))
+                axes.append(replace(axis, granule=(is_static(step) and step) or axis.granule))
         return None if axes == list(self.domain.axes) else axes
 
     def _strides(self, index: Index) -> list[int | None]:
@@ -208,12 +233,13 @@ class _Tracer:
         """Where each bound starts or stops holding for sure, as the axis's counter grows."""
         edges = set()
         for bound in self.bounds:
-            if factor := bound.terms.get(fine, 0):
+            if (factor := bound.terms.get(fine, 0)) and is_static(factor):
                 rest = bound - Index.of(fine) * factor
-                if (rest.high - rest.low) * 4 <= fine.high * abs(factor):
+                if hint(rest.high - rest.low) * 4 <= hint(fine.high) * abs(factor):
                     for end in (rest.low, rest.high):
                         edges.add(-(end // factor) if factor > 0 else end // -factor + 1)
-        return frozenset(edge for edge in edges if 0 < edge <= fine.high)
+        inside = (x for x in edges if not at_most(x, 0) and not at_most(fine.high + 1, x))
+        return frozenset(x for x in inside if is_static(x) or not is_static(fine.high))
 
     def _joins_the_last(self, number: int, table: Sequence[Sequence[int | None]]) -> bool:
         pair = self.domain.axes[number - 1 : number + 1]

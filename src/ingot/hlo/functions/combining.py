@@ -17,6 +17,7 @@ from ingot.hlo.computation import Computation
 from ingot.hlo.functions import arithmetic
 from ingot.hlo.functions.shaping import concatenate, expand_dims
 from ingot.hlo.functions.values import as_value, constant, iota, make_tuple, wrap_axes, wrap_axis
+from ingot.hlo.sizes import as_size, at_most, greatest, is_static, least
 from ingot.hlo.types import ArrayType, DType, DTypeLike, as_shape, pred, s32, s64
 from ingot.hlo.value import Operand, Value, require
 
@@ -88,9 +89,9 @@ def _arg_extreme(x: Value, axis: int, dtype: DTypeLike, largest: bool) -> Value:
         return arithmetic.select(wins, new, best), arithmetic.select(wins, new_at, best_at)
 
     axis, worst = wrap_axis(axis, x.rank), extreme(x.dtype, not largest)
-    if x.shape[axis] >= 16 * _BLOCK and axis == x.rank - 1:
+    if is_static(x.shape[axis]) and x.shape[axis] >= 16 * _BLOCK and axis == x.rank - 1:
         return _arg_extreme_by_blocks(x, largest).astype(dtype)
-    positions = iota(s32 if x.shape[axis] < 2**31 else s64, x.shape, axis)
+    positions = iota(s32 if at_most(x.shape[axis], 2**31 - 1) else s64, x.shape, axis)
     if x.dtype.is_float:
         x = arithmetic.select((x > worst) if largest else (x < worst), x, worst)
     return reduce([x, positions], [worst, 0], better, axis)[1].astype(dtype)
@@ -119,7 +120,7 @@ def _arg_extreme_by_blocks(x: Value, largest: bool) -> Value:
         collapsed_slice_dims=[],
         start_index_map=[len(rows)],
         index_vector_dim=len(rows),
-        slice_sizes=[*(min(size, 1) for size in rows), _BLOCK],
+        slice_sizes=[*(least(size, 1) for size in rows), _BLOCK],
         operand_batching_dims=batch,
         start_indices_batching_dims=batch,
     )
@@ -146,7 +147,7 @@ def cumulative(
     """An inclusive scan. It is a window as long as the axis, which back ends run in linear time."""
     shape = _several(inputs)[0].shape
     sizes, padding = [1] * len(shape), [(0, 0)] * len(shape)
-    reach = max(shape[wrap_axis(axis, len(shape))] - 1, 0)
+    reach = greatest(shape[wrap_axis(axis, len(shape))] - 1, 0)
     sizes[axis], padding[axis] = reach + 1, (0, reach) if reverse else (reach, 0)
     return reduce_window(inputs, initial, combiner, ops.Window.of(sizes, pad=padding))
 
@@ -177,7 +178,7 @@ def sort(inputs: Inputs, axis: int = -1, before: Combiner | None = None) -> Valu
 
 def top_k(x: Value, k: int, largest: bool = True) -> Value:
     """The tuple of values and s32 indices, along the last axis."""
-    return ops.TopK(x, int(k), largest)
+    return ops.TopK(x, as_size(k), largest)
 
 
 def _dimension_numbers(numbers: dict[str, Any]) -> dict[str, Any]:
@@ -200,7 +201,9 @@ def take(x: Value, indices: Value, axis: int = 0, batch_dims: int = 0) -> Value:
         collapsed_slice_dims=[axis],
         start_index_map=[axis],
         index_vector_dim=indices.rank,
-        slice_sizes=[min(n, 1) if at == axis or at in batch else n for at, n in enumerate(x.shape)],
+        slice_sizes=[
+            least(n, 1) if at == axis or at in batch else n for at, n in enumerate(x.shape)
+        ],
         operand_batching_dims=batch,
         start_indices_batching_dims=batch,
     )

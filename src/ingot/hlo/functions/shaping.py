@@ -11,17 +11,31 @@ from typing import Any
 from ingot.errors import Error
 from ingot.hlo import ops
 from ingot.hlo.functions.arithmetic import select
-from ingot.hlo.functions.values import as_value, as_values, wrap_axes, wrap_axis
+from ingot.hlo.functions.values import as_value, as_values, same_shape, wrap_axes, wrap_axis
+from ingot.hlo.sizes import (
+    Size,
+    as_size,
+    ceil_divide,
+    clamped,
+    exact_quotient,
+    least,
+    same,
+)
 from ingot.hlo.types import as_shape, s32, s64
-from ingot.hlo.value import Operand, Value, other_axes, pick
+from ingot.hlo.value import Operand, Value, other_axes, pick, with_item
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
     """One size may be -1, to be inferred."""
     shape = as_shape(shape)
-    if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0 and x.size % rest == 0:
-        shape = tuple(x.size // rest if size == -1 else size for size in shape)
-    return x if shape == x.shape else ops.Reshape(x, shape)
+    free = [axis for axis, size in enumerate(shape) if same(size, -1)]
+    if len(free) == 1:
+        rest = -math.prod(shape)
+        size = exact_quotient(x.size, rest)
+        if size is None and rest > 0 and x.size % rest == 0:
+            size = x.size // rest
+        shape = shape if size is None else with_item(shape, free[0], size)
+    return x if same_shape(shape, x.shape) else ops.Reshape(x, shape)
 
 
 def expand_dims(x: Value, axes: int | Sequence[int]) -> Value:
@@ -57,7 +71,7 @@ def slice(
 ) -> Value:
     strides = (1,) * x.rank if strides is None else strides
     result = ops.Slice(x, as_shape(starts), as_shape(limits), as_shape(strides))
-    return x if result.shape == x.shape else result
+    return x if same_shape(result.shape, x.shape) else result
 
 
 def slice_axis(x: Value, axis: int, start: int, limit: int, stride: int = 1) -> Value:
@@ -79,9 +93,9 @@ def stack(parts: Iterable[Operand], axis: int = 0) -> Value:
 
 def pad(x: Value, fill: Operand, padding: Iterable[Sequence[int]]) -> Value:
     """Each dimension takes (before, after) or (before, after, between). Edges may be negative."""
-    amounts = tuple((int(a), int(b), int(sum(between))) for a, b, *between in padding)
+    amounts = tuple((as_size(a), as_size(b), int(sum(between))) for a, b, *between in padding)
     result = ops.Pad(x, as_value(fill, x.dtype), amounts)
-    return result if any(map(any, amounts)) else x
+    return x if all(same(n, 0) for edges in amounts for n in edges) else result
 
 
 def pad_axis(
@@ -122,6 +136,29 @@ def dynamic_update_axis(x: Value, update: Value, axis: int, start: Operand) -> V
     return dynamic_update_slice(x, update, starts)
 
 
+def slice_bounds(item: builtins.slice, size: Size) -> tuple[Size, Size, int]:
+    """The first and one past the last element, in rising order, that a Python slice takes.
+
+    Also returns its step.
+    """
+    step = 1 if item.step is None else operator.index(item.step)
+    if not step:
+        raise Error("a slice's step cannot be zero")
+
+    def end(given: Size | None, default: Size) -> Size:
+        if given is None:
+            return default
+        at = as_size(given) + (size if given < 0 else 0)
+        return clamped(at + (step < 0), 0, size)
+
+    if step > 0:
+        start = end(item.start, 0)
+        return start, clamped(end(item.stop, size), start, size), step
+    limit = end(item.start, size)
+    count = ceil_divide(limit - least(end(item.stop, 0), limit), -step)
+    return least(limit - 1 + (count - 1) * step, limit), limit, step
+
+
 def subscript(x: Value, index: Any) -> Value:
     """`x[index]`, with integers, scalar values, slices, None and an ellipsis."""
     items = list(index) if isinstance(index, tuple) else [index]
@@ -139,20 +176,15 @@ def subscript(x: Value, index: Any) -> Value:
         axis = next(axes)
         size = x.shape[axis]
         if isinstance(item, builtins.slice):
-            span = range(size)[item] or range(0)
-            x = (
-                slice_axis(
-                    x, axis, min(span[0], span[-1]), max(span[0], span[-1]) + 1, abs(span.step)
-                )
-                if span
-                else slice_axis(x, axis, 0, 0)
-            )
-            x = reverse(x, axis) if span.step < 0 else x
-            shape.append(len(span))
+            start, limit, step = slice_bounds(item, size)
+            x = slice_axis(x, axis, start, limit, abs(step))
+            x = reverse(x, axis) if step < 0 else x
+            shape.append(x.shape[axis])
         elif isinstance(item, Value):
             x = dynamic_slice_axis(x, axis, select(item < 0, item + size, item), 1)
-        elif -size <= operator.index(item) < size:
-            x = slice_axis(x, axis, item % size, item % size + 1)
+        elif -size <= as_size(item) < size:
+            start = item + size if item < 0 else item
+            x = slice_axis(x, axis, start, start + 1)
         else:
             raise Error(f"index {item} is out of range for a dimension of {size}")
     return reshape(x, shape)

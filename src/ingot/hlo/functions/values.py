@@ -9,7 +9,8 @@ import numpy as np
 
 from ingot.errors import Error
 from ingot.hlo import ops
-from ingot.hlo.types import ArrayType, DType, DTypeLike, Kind, as_shape, c64, f32, s32
+from ingot.hlo.sizes import Size, Symbolic, is_static, same
+from ingot.hlo.types import ArrayType, DType, DTypeLike, Kind, Shape, as_shape, c64, f32, s32, s64
 from ingot.hlo.value import Operand, Value, require
 
 _PYTHON_TYPES = {"f": f32, "i": s32, "c": c64}
@@ -17,7 +18,14 @@ _PYTHON_TYPES = {"f": f32, "i": s32, "c": c64}
 
 def constant(literal: Any, dtype: DTypeLike | None = None) -> Value:
     """A constant array. Python's own floats and integers default to f32 and s32."""
+    if isinstance(literal, Symbolic):
+        return _size_value(literal, DType.of(dtype or s32))
     array = np.asarray(literal)
+    if array.dtype == object and isinstance(literal, np.ndarray) and is_static(*array.flat):
+        array = np.array(array.tolist())
+    if array.dtype == object and not is_static(*array.flat):
+        elements = tuple(ops.Reshape(constant(x, dtype), (1,)) for x in array.flat)
+        return ops.Reshape(ops.Concatenate(elements, 0), array.shape)
     kind = array.dtype.kind
     if dtype is None:
         is_typed = isinstance(literal, np.ndarray | np.generic)
@@ -36,6 +44,14 @@ def constant(literal: Any, dtype: DTypeLike | None = None) -> Value:
     if target.kind in Kind.BITS and not np.array_equal(converted, array):
         raise Error(f"{literal!r} does not fit in {target}")
     return ops.Constant(converted)
+
+
+def _size_value(size: Symbolic, dtype: DType) -> Value:
+    if not dtype.is_integer:
+        return ops.Convert(ops.SizeValue(size, s64), dtype)
+    limits = np.iinfo(dtype.numpy)
+    require(dtype is s64 or limits.min <= size <= limits.max, f"{size} does not fit in {dtype}")
+    return ops.SizeValue(size, dtype)
 
 
 def as_value(operand: Operand, dtype: DType | None = None) -> Value:
@@ -103,10 +119,10 @@ def broadcast(x: Value, shape: Sequence[int], dimensions: Sequence[int] = ()) ->
     """Make dimension i of `x` dimension `dimensions[i]` of `shape`. Sizes of 1 stretch."""
     shape, dimensions = as_shape(shape), as_shape(dimensions)
     if len(dimensions) == x.rank and all(0 <= axis < len(shape) for axis in dimensions):
-        kept = [(to, n) for to, n in zip(dimensions, x.shape) if n != 1 or shape[to] == 1]
+        kept = [(to, n) for to, n in zip(dimensions, x.shape) if not _stretches(n, shape[to])]
         if len(kept) < x.rank:
             x = ops.Reshape(x, tuple(n for _, n in kept))
-        order = tuple(sorted(range(len(kept)), key=kept.__getitem__))
+        order = tuple(sorted(range(len(kept)), key=lambda axis: kept[axis][0]))
         if order != tuple(range(len(kept))):
             x = ops.Transpose(x, order)
         dimensions = tuple(kept[axis][0] for axis in order)
@@ -114,24 +130,52 @@ def broadcast(x: Value, shape: Sequence[int], dimensions: Sequence[int] = ()) ->
     return x if x.rank == len(shape) else result
 
 
+def _stretches(size: Size, to: Size) -> bool:
+    """Whether a dimension is repeated. Equal sizes never need to be told apart from 1."""
+    return not same(size, to) and (same(size, 1) or (size != to and size == 1))
+
+
+def is_empty(x: Value) -> bool:
+    """Whether it has no elements, whatever its symbols are. Others may have none too."""
+    return any(same(size, 0) for size in x.shape)
+
+
+def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    """Whether two shapes are equal for all values of their symbols."""
+    return len(a) == len(b) and all(map(same, a, b))
+
+
 def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
     """Broadcast by NumPy's rule, matching dimensions from the last."""
     shape = as_shape(shape)
-    if x.shape == shape:
+    if same_shape(x.shape, shape):
         return x
-    if x.rank > len(shape) or any(n not in (1, to) for n, to in zip(x.shape[::-1], shape[::-1])):
+    pairs = zip(x.shape[::-1], shape[::-1])
+    if x.rank > len(shape) or not all(same(n, 1) or n == to or n == 1 for n, to in pairs):
         raise Error(f"cannot broadcast {x.type} to {list(shape)}")
     return broadcast(x, shape, range(len(shape) - x.rank, len(shape)))
 
 
 def broadcast_together(name: str, *values: Value) -> Sequence[Value]:
     """Broadcast the operands of the op `name` to their common shape."""
-    shapes = {x.shape for x in values}
-    if len(shapes) == 1:
+    if all(same_shape(x.shape, values[0].shape) for x in values[1:]):
         return values
-    rank = max(map(len, shapes))
-    sizes = [{*column} - {1} for column in zip(*((1,) * (rank - len(s)) + s for s in shapes))]
-    if any(len(choices) > 1 for choices in sizes):
+    shape = broadcast_shapes(*(x.shape for x in values))
+    if shape is None:
         types = ", ".join(str(x.type) for x in values)
         raise Error(f"{name}({types}): the shapes do not broadcast together")
-    return [broadcast_to(x, [min(choices, default=1) for choices in sizes]) for x in values]
+    return [broadcast_to(x, shape) for x in values]
+
+
+def broadcast_shapes(*shapes: Sequence[Size]) -> Shape | None:
+    """The common shape by NumPy's rule, if there is one."""
+    common: list[Size] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(common) - len(shape)):
+            if same(size, 1):
+                continue
+            if same(common[axis], 1) or _stretches(common[axis], size):
+                common[axis] = size
+            elif size != common[axis] and size != 1:
+                return None
+    return tuple(common)

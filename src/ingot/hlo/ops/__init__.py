@@ -65,4 +65,5 @@ from ingot.hlo.ops.movement import Broadcast, Concatenate, Pad, Reshape, Reverse
 from ingot.hlo.ops.random import RngBitGenerator
 from ingot.hlo.ops.reduction import Reduce, ReduceWindow, Reduction, SelectAndScatter, Sort, TopK
 from ingot.hlo.ops.selection import Clamp, Compare, Select
+from ingot.hlo.ops.sizes import DefineSize, SizeValue
 from ingot.hlo.ops.window import Window

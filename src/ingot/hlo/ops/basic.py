@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
+from ingot.hlo.sizes import is_static
 from ingot.hlo.types import ArrayType, TupleType, Type, leaf_types
 from ingot.hlo.value import Value, require_axes
 
@@ -16,9 +17,9 @@ MOST_ELEMENTS = 2**58
 
 
 def require_sizes(shape: tuple[int, ...]) -> None:
-    if min(shape, default=0) < 0:
+    if any(size < 0 for size in shape):
         raise Error(f"the shape {list(shape)} has a negative size")
-    if math.prod(filter(None, shape)) > MOST_ELEMENTS:
+    if math.prod(size for size in shape if is_static(size) and size) > MOST_ELEMENTS:
         raise Error(f"the shape {list(shape)} has too many elements")
 
 

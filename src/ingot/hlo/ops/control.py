@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ingot.errors import Error
+from ingot.errors import Error, failure
 from ingot.hlo.computation import Computation
 from ingot.hlo.interpreter import interpret
 from ingot.hlo.types import ArrayType, Shape, TupleType, Type, leaf_types, pred, s32
@@ -19,7 +19,7 @@ from ingot.hlo.value import Value, require
 
 
 class While(Value):
-    name = "while"
+    name, passes_on_sizes = "while", True
     state: tuple[Value, ...]
     captures: tuple[Value, ...]
     condition: Computation
@@ -46,7 +46,7 @@ class While(Value):
 class Conditional(Value):
     """A true pred takes the first of two branches. An s32 out of range takes the last branch."""
 
-    name = "conditional"
+    name, passes_on_sizes = "conditional", True
     selector: Value
     captures: tuple[Value, ...]
     branches: tuple[Computation, ...]
@@ -73,7 +73,7 @@ class Conditional(Value):
 
 
 class Call(Value):
-    name = "call"
+    name, passes_on_sizes = "call", True
     arguments: tuple[Value, ...]
     to_apply: Computation
 
@@ -138,6 +138,8 @@ class Check(Value):
     ok: Value
     values: tuple[Value, ...]
     texts: tuple[str, ...]
+    tag: str = ""
+    """If given, the error is a `TaggedError` with this tag."""
 
     def infer(self) -> Type:
         require(self.ok.type == ArrayType(pred), "the condition must be pred[]")
@@ -149,5 +151,5 @@ class Check(Value):
 
     def evaluate(self, ok: np.ndarray, *values: np.ndarray) -> tuple[()]:
         if not ok:
-            raise Error(check_message(self.texts, values))
+            raise failure(check_message(self.texts, values), self.tag)
         return ()

@@ -9,7 +9,7 @@ import numpy as np
 
 from ingot.hlo.computation import Computation
 from ingot.hlo.interpreter import interpret_elementwise
-from ingot.hlo.ops.reduction import one_or_tuple, require_combiner, type_of_results
+from ingot.hlo.ops.reduction import have_one_shape, one_or_tuple, require_combiner, type_of_results
 from ingot.hlo.types import ArrayType, Shape, Type
 from ingot.hlo.value import Value, other_axes, pick, require, require_axes
 
@@ -153,7 +153,9 @@ class Gather(Value):
         )
         _require_window(self.operand, self.slice_sizes)
         dropped = pick(self.slice_sizes, other_axes(self.operand.rank, windows.spanned))
-        require(max(dropped, default=0) <= 1, "a collapsed dimension must have a slice size of 1")
+        require(
+            all(size <= 1 for size in dropped), "a collapsed dimension must have a slice size of 1"
+        )
         sizes = dict(zip(windows.window_axes, pick(self.slice_sizes, windows.spanned)))
         sizes.update(zip(windows.batch_axes, pick(self.indices.shape, windows.index_axes)))
         return ArrayType(self.operand.dtype, tuple(sizes[axis] for axis in range(windows.rank)))
@@ -190,7 +192,7 @@ class Scatter(Value):
         require_combiner(self.to_apply, self.inputs)
         dtypes = [[x.dtype for x in group] for group in (self.inputs, self.updates)]
         require(dtypes[0] == dtypes[1], "each operand needs updates of its own type")
-        require(len({x.shape for x in self.updates}) == 1, "the updates must have one shape")
+        require(have_one_shape(self.updates), "the updates must have one shape")
         operand, updates = self.inputs[0], self.updates[0]
         windows = self.windows = Windows(
             operand,

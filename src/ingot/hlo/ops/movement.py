@@ -1,4 +1,4 @@
-"""Ops that move elements about in a pattern known at compile time."""
+"""Ops that move elements about in a pattern that depends only on sizes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from ingot.errors import Error
 from ingot.hlo.ops.basic import require_sizes
+from ingot.hlo.sizes import greatest
 from ingot.hlo.types import ArrayType, Shape, Type
 from ingot.hlo.value import Value, other_axes, pick, require, require_axes, with_item
 
@@ -106,8 +107,9 @@ class Concatenate(Value):
         require(self.parts, "it needs an operand")
         first, axis = self.parts[0], self.dimension
         require_axes([axis], first.rank)
-        kinds = {(x.dtype, x.rank, x.shape[:axis], x.shape[axis + 1 :]) for x in self.parts}
-        require(len(kinds) == 1, f"the operands may differ only in dimension {axis}")
+        kinds = [(x.dtype, x.rank, x.shape[:axis], x.shape[axis + 1 :]) for x in self.parts]
+        are_alike = all(kind == kinds[0] for kind in kinds)
+        require(are_alike, f"the operands may differ only in dimension {axis}")
         total = sum(part.shape[axis] for part in self.parts)
         return ArrayType(first.dtype, with_item(first.shape, axis, total))
 
@@ -120,7 +122,7 @@ Padding = tuple[tuple[int, int, int], ...]
 
 
 def padded_size(size: int, low: int, high: int, interior: int) -> int:
-    return low + size + max(size - 1, 0) * interior + high
+    return low + size + (interior and greatest(size - 1, 0) * interior) + high
 
 
 def pad_array(array: np.ndarray, fill: object, padding: Padding) -> np.ndarray:

@@ -79,7 +79,7 @@ class RngBitGenerator(Value):
         states = [ArrayType(u64, (length,)) for length in lengths]
         require(self.state.type in states, f"the state must be {' or '.join(map(str, states))}")
         require(self.bits_type.dtype.kind in Kind.REAL, "it makes only integers and floats")
-        require(min(self.bits_type.shape, default=0) >= 0, "the shape has a negative size")
+        require(all(size >= 0 for size in self.bits_type.shape), "the shape has a negative size")
         return TupleType((self.state.type, self.bits_type))
 
     @property

@@ -37,8 +37,12 @@ def type_of_results(inputs: Sequence[Value], shape: Shape) -> Type:
     return types[0] if len(types) == 1 else TupleType(types)
 
 
+def have_one_shape(arrays: Sequence[Value]) -> bool:
+    return bool(arrays) and all(x.shape == arrays[0].shape for x in arrays[1:])
+
+
 def _scalar_types(inputs: Sequence[Value]) -> list[ArrayType]:
-    require(len({x.shape for x in inputs}) == 1, "it needs operands of one shape")
+    require(have_one_shape(inputs), "it needs operands of one shape")
     return [ArrayType(x.dtype) for x in inputs]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ingot.hlo.ops.movement import Padding, pad_array, padded_size
+from ingot.hlo.sizes import as_size
 from ingot.hlo.types import Shape, as_shape
 from ingot.hlo.value import require
 
@@ -36,7 +37,11 @@ class Window:
             (1,) * len(size) if steps is None else as_shape(steps)
             for steps in (stride, lhs_dilate, rhs_dilate)
         )
-        edges = ((0, 0),) * len(size) if pad is None else tuple((int(a), int(b)) for a, b in pad)
+        edges = (
+            ((0, 0),) * len(size)
+            if pad is None
+            else tuple((as_size(a), as_size(b)) for a, b in pad)
+        )
         return Window(as_shape(size), stride, edges, lhs_dilate, rhs_dilate)
 
     @property
@@ -49,13 +54,14 @@ class Window:
         fields = self.size, self.stride, self.pad, self.lhs_dilate, self.rhs_dilate
         require({*map(len, fields)} == {len(shape)}, f"the window must have rank {len(shape)}")
         steps = self.size + self.stride + self.lhs_dilate + self.rhs_dilate
-        require(min(steps, default=1) > 0, "window sizes, strides and dilations must be positive")
-        return tuple(
-            max(0, (padded_size(n, *padding) - (size - 1) * dilation - 1) // stride + 1)
+        require(all(n > 0 for n in steps), "window sizes, strides and dilations must be positive")
+        counts = (
+            (padded_size(n, *padding) - (size - 1) * dilation - 1) // stride + 1
             for n, padding, size, stride, dilation in zip(
                 shape, self.padding, self.size, self.stride, self.rhs_dilate
             )
         )
+        return tuple(count if count >= 0 else 0 for count in counts)
 
     def taps(self, array: np.ndarray, fill: object) -> Iterator[tuple[Shape, np.ndarray]]:
         """Each tap, and what it sees in every position. The window is on the leading axes."""

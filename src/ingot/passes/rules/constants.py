@@ -6,6 +6,7 @@ import numpy as np
 
 from ingot import hlo
 from ingot.hlo import ArrayType, Op, Value, ops
+from ingot.hlo.sizes import at_most, is_static
 from ingot.passes.invariance import Stored, is_quick_to_interpret
 from ingot.passes.rewriting import rewrite
 
@@ -15,9 +16,11 @@ _LARGEST_FOLDED = 4096
 
 @rewrite(Op)
 def empty_result(op: Op) -> Value | None:
-    if isinstance(op.type, ArrayType) and not op.size and not isinstance(op, ops.Constant):
-        return None if op.has_effect else ops.Constant(np.empty(op.shape, op.dtype.numpy))
-    return None
+    if not isinstance(op.type, ArrayType) or op.size or isinstance(op, ops.Constant):
+        return None
+    if is_static(*op.shape):
+        return ops.Constant(np.empty(op.shape, op.dtype.numpy))
+    return None if hlo.literal_of(op) is not None else hlo.full_like(op, 0)
 
 
 @rewrite(Op)
@@ -66,7 +69,7 @@ def fold_constants(op: Op) -> Value | None:
 
 def _is_known(op: Op) -> bool:
     source = op.operand if isinstance(op, ops.Broadcast) else op
-    return isinstance(source, ops.Constant | ops.Iota) and op.size <= _LARGEST_FOLDED
+    return isinstance(source, ops.Constant | ops.Iota) and at_most(op.size, _LARGEST_FOLDED)
 
 
 @rewrite(ops.Iota)

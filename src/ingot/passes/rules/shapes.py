@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 
 from ingot import hlo
 from ingot.hlo import Shape, Value, ops
+from ingot.hlo.sizes import at_most, greatest, least
 from ingot.passes.rewriting import rewrite
 from ingot.passes.rules.algebra import number_in
+from ingot.passes.rules.sizes import size_in
 
 _REARRANGING = (ops.Reshape, ops.Transpose, ops.Reverse, ops.Slice, ops.DynamicSlice)
 
@@ -78,7 +81,7 @@ def merge_broadcasts(op: ops.Broadcast) -> Value | None:
 
 @rewrite(ops.Broadcast)
 def broadcast_that_adds_nothing(op: ops.Broadcast) -> Value | None:
-    is_reshape = op.size == op.operand.size > 1
+    is_reshape = op.size == op.operand.size not in (0, 1)
     return op.operand.reshape(op.shape) if is_reshape else None
 
 
@@ -106,6 +109,9 @@ def merge_slices(op: ops.Slice) -> Value | None:
     inner = op.operand
     if not isinstance(inner, ops.Slice):
         return None
+    may_be_empty = not all(at_most(1, size) for size in op.shape)
+    if may_be_empty and max(*op.strides, *inner.strides) > 1:
+        return None
     starts = [a + b * step for a, b, step in zip(inner.starts, op.starts, inner.strides)]
     strides = [a * b for a, b in zip(inner.strides, op.strides)]
     limits = [at + (size - 1) * step + 1 for at, size, step in zip(starts, op.shape, strides)]
@@ -118,8 +124,8 @@ def slice_within_one_part(op: ops.Slice) -> Value | None:
         return None
     axis, starts, limits = op.operand.dimension, list(op.starts), list(op.limits)
     for part in op.operand.parts:
-        if starts[axis] < part.shape[axis]:
-            fits = limits[axis] <= part.shape[axis]
+        if not at_most(part.shape[axis], starts[axis]):
+            fits = at_most(limits[axis], part.shape[axis])
             return hlo.slice(part, starts, limits, op.strides) if fits else None
         starts[axis] -= part.shape[axis]
         limits[axis] -= part.shape[axis]
@@ -142,10 +148,14 @@ def slices_put_back_together(op: ops.Concatenate) -> Value | None:
 
 @rewrite(ops.Pad)
 def pad_that_only_cuts(op: ops.Pad) -> Value | None:
-    if any(low > 0 or high > 0 or gap for low, high, gap in op.padding):
+    if not all(at_most(low, 0) and at_most(high, 0) and not gap for low, high, gap in op.padding):
         return None
     starts = [-low for low, _, _ in op.padding]
     return hlo.slice(op.operand, starts, [at + size for at, size in zip(starts, op.shape)])
+
+
+def _only_grows(padding: Iterable[Shape]) -> bool:
+    return all(at_most(0, amount) for amounts in padding for amount in amounts)
 
 
 @rewrite(ops.Pad)
@@ -153,7 +163,7 @@ def merge_pads(op: ops.Pad) -> Value | None:
     inner = op.operand
     if not isinstance(inner, ops.Pad) or inner.fill is not op.fill:
         return None
-    if any(gap for *_, gap in op.padding) or min(map(min, inner.padding)) < 0:
+    if any(gap for *_, gap in op.padding) or not _only_grows(inner.padding):
         return None
     padding = [(a + c, b + d, gap) for (a, b, gap), (c, d, _) in zip(inner.padding, op.padding)]
     return hlo.pad(inner.operand, op.fill, padding)
@@ -169,7 +179,7 @@ def pad_into_convolution(op: ops.Convolution) -> Value | None:
     ):
         return None
     batch, *spatial, features = (pad.padding[axis] for axis in op.orders[0])
-    if any(batch + features) or any(low < 0 or high < 0 or gap for low, high, gap in spatial):
+    if any(batch + features) or any(gap for *_, gap in spatial) or not _only_grows(spatial):
         return None
     edges = tuple((a + low, b + high) for (a, b), (low, high, _) in zip(window.pad, spatial))
     return op.replace(lhs=pad.operand, window=dataclasses.replace(window, pad=edges))
@@ -179,10 +189,10 @@ def pad_into_convolution(op: ops.Convolution) -> Value | None:
 def dynamic_slice_at_a_known_start(op: ops.DynamicSlice) -> Value | None:
     starts = []
     for start, size, whole in zip(op.starts, op.shape, op.operand.shape):
-        number = 0 if size == whole else number_in(start)
+        number = 0 if size == whole else size_in(start)
         if number is None:
             return None
-        starts.append(min(max(number, 0), whole - size))
+        starts.append(least(greatest(number, 0), whole - size))
     return hlo.slice(op.operand, starts, [at + size for at, size in zip(starts, op.shape)])
 
 

@@ -15,6 +15,7 @@ from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.nest import Nest
 from ingot.cpu.plan.stages import STRIP_TURNS, handed_on
+from ingot.hlo.sizes import hint
 
 
 def emit_nest(kernel: Kernel, nest: Nest, values: Expression, task: Register | None) -> None:
@@ -27,7 +28,7 @@ def emit_nest(kernel: Kernel, nest: Nest, values: Expression, task: Register | N
             positions = grid.positions(spans, grid.kept_axes)
             store_results(grid, spans, positions, [{} for _ in positions])
 
-    if nest.kept and nest.kept[-1].turns >= STRIP_TURNS and (stages := handed_on(kernel)):
+    if nest.kept and hint(nest.kept[-1].turns) >= STRIP_TURNS and (stages := handed_on(kernel)):
         grid.for_each(
             nest.kept[:-1], lambda spans: write_in_stages(grid, spans, stages, write_tile)
         )

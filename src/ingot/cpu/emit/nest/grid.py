@@ -5,15 +5,20 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from ingot.cpu.emit.expression import Expression
+from ingot.cpu.emit.indices import divided
 from ingot.cpu.index import ZERO, Index, Lane, Position, Variable
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.domain import Domain
 from ingot.cpu.plan.kernel import Kernel
-from ingot.cpu.plan.nest import Loop, Nest, Stretch
+from ingot.cpu.plan.loops import Loop, Stretch, Tail
+from ingot.cpu.plan.nest import Nest
 from ingot.cpu.plan.tile import power_of_two
+from ingot.hlo import s64
+from ingot.hlo.sizes import least
 
 
 class Span(NamedTuple):
@@ -21,6 +26,8 @@ class Span(NamedTuple):
 
     start: Index
     extent: int
+    lane: Lane | None = None
+    """Given for a vector that may reach past the end of the axis."""
 
     @staticmethod
     def of(loop: Loop, stretch: Stretch, turn: Register | None = None) -> Span:
@@ -47,8 +54,9 @@ class Grid:
         self._shares: dict[int, Bounds] = {}
         for loop, count in reversed(nest.shares.items()):
             assert task is not None
-            share, task = task % count, task / count
-            self._shares[loop.axis] = share * loop.turns / count, (share + 1) * loop.turns / count
+            task, share = divided(task, count)
+            first, stop = (divided(n * loop.turns, count)[0] for n in (share, share + 1))
+            self._shares[loop.axis] = first, stop
 
     def for_each(self, loops: Sequence[Loop], body: Callable[[Spans], None]) -> None:
         def stateless(spans: Spans, state: State) -> State:
@@ -68,31 +76,64 @@ class Grid:
         if not loops:
             return body(spans, state)
         loop, inner = loops[0], loops[1:]
+
+        def within(span: Span, state: State) -> State:
+            return self.walk(inner, spans | {loop.axis: span}, state, body)
+
+        def at_turn(stretch: Stretch, turn: Register, state: State) -> State:
+            return within(Span.of(loop, stretch, turn), state)
+
         for stretch in loop.stretches:
+            if stretch.limit is not None:
+                turns = self._own_turns(loop, stretch)
+                state = self.code.fold(*turns, state, partial(at_turn, stretch))
+                continue
             with self.bounds(loop, stretch) as (first, stop):
                 if stretch.turns == 1:
-                    state = self.walk(
-                        inner, spans | {loop.axis: Span.of(loop, stretch)}, state, body
-                    )
+                    state = within(Span.of(loop, stretch), state)
                     continue
                 with self.code.loop(stop, state, first) as (turn, carried):
-                    within = spans | {loop.axis: Span.of(loop, stretch, turn)}
-                    carried.update(self.walk(inner, within, carried.values, body))
+                    carried.update(at_turn(stretch, turn, carried.values))
                 state = carried.values
+        return self.walk_tails(loop, state, within)
+
+    def walk_tails(self, loop: Loop, state: State, body: Callable[[Span, State], State]) -> State:
+        def at_piece(tail: Tail, piece: Register, state: State) -> State:
+            start = Index.of(Variable(0, tail.most - 1, piece)) * tail.extent + tail.start
+            remaining = self.domain.axes[loop.axis].size - start
+            lane = Lane.within(remaining, tail.extent) if tail.is_masked else None
+            return body(Span(start, tail.extent, lane), state)
+
+        for tail in loop.tails:
+            count = self.code.constant(tail.count, s64)
+            if loop.axis in self._shares:
+                is_last = self.code.operand(self._shares[loop.axis][1], s64).eq(loop.turns)
+                count = self.code.select(is_last, count, 0)
+            if tail.most > 1:
+                state = self.code.fold(0, count, state, partial(at_piece, tail))
+            else:
+                once = partial(at_piece, tail, count, state)
+                state = self.code.choose(count > 0, once, state.copy)
         return state
+
+    def _own_turns(self, loop: Loop, stretch: Stretch) -> Bounds:
+        """The turns of a stretch that exist and that fall to this task. There may be none."""
+        stop = stretch.stop if stretch.limit is None else least(stretch.stop, stretch.limit)
+        if loop.axis not in self._shares:
+            return stretch.first, stop
+        share = self._shares[loop.axis]
+        return self.code.maximum(share[0], stretch.first), self.code.minimum(share[1], stop)
 
     @contextmanager
     def bounds(self, loop: Loop, stretch: Stretch) -> Iterator[Bounds]:
         """The turns of a stretch that fall to this task. There is always at least one."""
-        if loop.axis not in self._shares:
+        if stretch.limit is None and loop.axis not in self._shares:
             yield stretch.first, stretch.stop
-        elif len(loop.stretches) == 1:
+        elif stretch.limit is None and len(loop.stretches) == 1:
             yield self._shares[loop.axis]
         else:
-            share = self._shares[loop.axis]
-            first = self.code.maximum(share[0], stretch.first)
-            stop = self.code.minimum(share[1], stretch.stop)
-            with self.code.when(first < stop):
+            first, stop = self._own_turns(loop, stretch)
+            with self.code.when(self.code.operand(first, s64) < stop):
                 yield first, stop
 
     def positions(self, spans: Spans, axes: range) -> list[Position]:
@@ -104,6 +145,8 @@ class Grid:
     def _along(self, axis: int, span: Span) -> list[Index]:
         if axis != self.tile.vector_axis:
             return [span.start + step for step in range(span.extent)]
+        if span.lane is not None:
+            return [span.start + Index.of(span.lane)]
         steps = range(0, span.extent, self.tile.lanes)
         return [span.start + self._lane(span.extent - step) + step for step in steps]
 

@@ -66,7 +66,7 @@ def _store_in_a_loop(
     grid: Grid, spans: Spans, axis: int, positions: list[Position], given: list[Given]
 ) -> None:
     """Put the sums on the stack, and finish them one row at a time."""
-    code, (start, extent), pitch = grid.code, spans[axis], 8 * grid.tile.lanes
+    code, (start, extent, _), pitch = grid.code, spans[axis], 8 * grid.tile.lanes
     rows = [[x for at, x in zip(positions, given) if at[axis] == start + n] for n in range(extent)]
     slots = [{op: code.allocate(pitch * extent, 64) for op in results} for results in rows[0]]
     for number, row in enumerate(rows):

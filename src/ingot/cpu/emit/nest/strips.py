@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 
-from ingot.cpu.emit.nest.grid import Grid, Span, Spans
+from ingot.cpu.emit.nest.grid import Grid, Span, Spans, State
 from ingot.cpu.llvm.register import Register
-from ingot.cpu.plan.nest import Stretch
+from ingot.cpu.plan.loops import Stretch
 from ingot.cpu.plan.stages import STRIP_TURNS
 from ingot.hlo import Value, s64
+from ingot.hlo.sizes import at_most
 
 
 def write_in_stages(
@@ -23,10 +24,16 @@ def write_in_stages(
             code.repeat([code.operand(first, s64)], is_fence=False) as strip,
         ):
             end = code.minimum(strip[0] + STRIP_TURNS, stop)
-            worthwhile = stages if stretch.turns >= STRIP_TURNS else []
+            worthwhile = [] if at_most(stretch.turns, STRIP_TURNS - 1) else stages
             _write_strip(grid, spans, stretch, (strip[0], end), worthwhile, finish)
             strip.update([end])
             strip.repeat_if(end < stop)
+
+    def finish_tail(span: Span, state: State) -> State:
+        finish(spans | {loop.axis: span})
+        return state
+
+    grid.walk_tails(loop, [], finish_tail)
 
 
 def _write_strip(

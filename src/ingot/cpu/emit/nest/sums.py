@@ -91,14 +91,13 @@ class Summer:
     def _fetch_ahead(self, lookahead: Lookahead, spans: Spans, corner: Position) -> None:
         """Prefetch this turn's share of the next panel."""
         grid, product = self.grid, self.reductions[0].inputs[0]
-        operand, loops, panel = lookahead
+        operand, loops, turns, panel = lookahead
         at = grid.domain.inner(corner + (ZERO,) * len(grid.summed_axes), product.shape)
         factors = (through_views(factor, at) for factor in product.operands)
         position = next((x.position for x in factors if x.array is operand), None)
         if position is None or operand not in self.values.arrays:
             return
         array = self.values.arrays[operand]
-        turns = tuple(-(-loop.turns // grid.nest.shares.get(loop, 1)) for loop in loops)
         overall = (divmod(spans[loop.axis].start, loop.block)[0] for loop in loops)
         counters = tuple(divmod(turn, own)[1] for turn, own in zip(overall, turns))
         step, line = -(-panel // math.prod(turns)), ALIGNMENT // operand.dtype.itemsize

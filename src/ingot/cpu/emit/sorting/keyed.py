@@ -43,8 +43,10 @@ class KeyedRow:
         def read_vector(start: Index, lane: Lane) -> None:
             index = first + start + Index.of(lane)
             record = self.order.record(self.ranks(index, lane.width), indices.value(index))
-            if lane.count < layout.lanes:  # A load that spans two recent stores would stall.
+            # A load that spans two recent stores would stall, so a whole vector is stored.
+            if lane.count < layout.lanes or lane.guard:
                 is_real = code.vector([n < lane.count for n in range(layout.lanes)], pred)
+                is_real = indices.holds(lane.guard) if lane.guard else is_real
                 record = [
                     code.select(is_real, code.resize(x, layout.lanes), layout.greatest)
                     for x in record

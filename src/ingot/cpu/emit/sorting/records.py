@@ -13,6 +13,7 @@ from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.tile import power_of_two
 from ingot.cpu.target import Target
 from ingot.hlo import DType, s64
+from ingot.hlo.sizes import hint, is_static, symbols_in
 
 _LONG = 1 << 14
 """A sort of this many records repays the time to compile a network of twice the size."""
@@ -33,8 +34,10 @@ class Layout:
     @staticmethod
     def of(target: Target, dtype: DType, columns: int, count: int) -> Layout:
         """The best for sorting `count` records."""
-        vectors = 8 if count >= _LONG and target.registers >= 32 * columns else 4
-        lanes = min(target.lanes(dtype), max(power_of_two(count) // vectors, 1))
+        vectors = 8 if hint(count) >= _LONG and target.registers >= 32 * columns else 4
+        lanes = target.lanes(dtype)
+        if is_static(count):
+            lanes = min(lanes, max(power_of_two(count) // vectors, 1))
         return Layout(dtype, columns, lanes, vectors, 0).holding(count)
 
     def holding(self, count: int) -> Layout:
@@ -124,9 +127,12 @@ class Records:
     ) -> None:
         """The networks are long, so each is a function that all sorts of one layout share."""
         caller = self.pointer.code
+        symbols = sorted(symbols_in([self.layout.capacity]), key=str)
+        counts = (*(symbol.size for symbol in symbols), *counts)
         code = Code(caller.module, [None] * len(arrays) + [s64] * len(counts))
+        code.sizes.defined = dict(zip(symbols, code.parameters[len(arrays) :]))
         inside = [Records(self.layout, pointer) for pointer in code.parameters[: len(arrays)]]
-        write(code, *inside, *code.parameters[len(arrays) :])
+        write(code, *inside, *code.parameters[len(arrays) + len(symbols) :])
         numbers = (caller.operand(count, s64) for count in counts)
         caller.run(code.finish("sort"), *(array.pointer for array in arrays), *numbers)
 

@@ -17,7 +17,8 @@ from ingot.cpu.index import ZERO, Index
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.threads import task_count
-from ingot.hlo import ArrayType, ops, u8
+from ingot.hlo import ArrayType, ops, u8, with_item
+from ingot.hlo.sizes import at_most, hint, is_static, least, scaled
 
 _CYCLES_PER_COMPARISON = 8
 _SHORTEST_PART = 4096
@@ -27,7 +28,7 @@ _MOST_PLACES = 1 << 32
 
 def sorting_cycles(count: int) -> float:
     """About what it takes to sort so many records on vectors."""
-    return count * math.log2(count + 1)
+    return hint(count) * math.log2(hint(count) + 1)
 
 
 def emit_sort(frame: Frame, kernel: Kernel) -> None:
@@ -37,13 +38,15 @@ def emit_sort(frame: Frame, kernel: Kernel) -> None:
     if not size:
         return
     length = shape[op.dimension]
-    order = KeyOrder.of(op.to_apply) if length < _MOST_PLACES else None
-    cycles = size // length * sorting_cycles(length) * (1 if order else _CYCLES_PER_COMPARISON)
-    parts = min(frame.threads, length // _SHORTEST_PART)
-    if order and size == length and parts > 1:
+    rows = math.prod(with_item(shape, op.dimension, 1))
+    order = KeyOrder.of(op.to_apply) if at_most(length + 1, _MOST_PLACES) else None
+    row_cycles = sorting_cycles(length) * (1 if order else _CYCLES_PER_COMPARISON)
+    cycles = scaled(hint(rows) * row_cycles, size)
+    parts = min(frame.threads, length // _SHORTEST_PART) if is_static(length) else 1
+    if order and rows == 1 and parts > 1:
         _sort_in_parts(frame, kernel, op, order, parts)
         return
-    tasks = min(task_count(cycles, frame.threads), size // length)
+    tasks = least(task_count(cycles, frame.threads), rows)
 
     def write(task: Task) -> None:
         with each_row(task, shape, op.dimension, tasks) as row:
@@ -53,7 +56,8 @@ def emit_sort(frame: Frame, kernel: Kernel) -> None:
             else:
                 sort_by_comparing(task, op, kernel.outputs, row)
 
-    frame.launch(kernel, write, cycles, tasks)
+    with frame.code.unless_empty(*shape):
+        frame.launch(kernel, write, cycles, tasks)
 
 
 def _sort_in_parts(frame: Frame, kernel: Kernel, op: ops.Sort, order: KeyOrder, parts: int) -> None:

@@ -24,6 +24,7 @@ from ingot.cpu.math.integer import shift_right_logical
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.threads import task_count
 from ingot.hlo import ArrayType, Kind, ops, pred, s64, u16
+from ingot.hlo.sizes import hint, is_static, least, scaled
 
 _LANES = 16
 """A chunk has this many groups, one in each lane. Narrower targets use several registers."""
@@ -43,21 +44,31 @@ def emit_top_k(frame: Frame, kernel: Kernel) -> None:
     length, axis = x.shape[-1], x.rank - 1
     key = hlo.trace(lambda a, _: a, [ArrayType(x.dtype)] * 2)
     order = KeyOrder(key, is_descending=op.largest, ties_zeros=False)
-    vectors = math.ceil(_GROUPS_PER_RESULT * k / _LANES)
-    spans = max(1, min(_MOST_SPANS_A_CHUNK, length // (4 * vectors * _SPAN)))
-    vectors = min(vectors, length // (spans * _SPAN))
-    is_filtered = vectors * _LANES > k
-    row_cycles = length / 6 + sorting_cycles(4 * k + 32) if is_filtered else sorting_cycles(length)
-    cycles = x.size // length * row_cycles
-    tasks = min(task_count(cycles, frame.threads), x.size // length)
+    vectors = math.ceil(_GROUPS_PER_RESULT * hint(k) / _LANES)
+    spans = max(1, min(_MOST_SPANS_A_CHUNK, hint(length) // (4 * vectors * _SPAN)))
+    vectors = min(vectors, hint(length) // (spans * _SPAN))
+    is_filtered = is_static(k) and vectors * _LANES > k
+    rows, row_cycles = math.prod(x.shape[:-1]), sorting_cycles(length)
+    if is_filtered:
+        row_cycles = hint(length) / 6 + sorting_cycles(4 * k + 32)
+    cycles = scaled(hint(rows) * row_cycles, x.size)
+    tasks = least(task_count(cycles, frame.threads), rows)
 
     def write(task: Task) -> None:
         with each_row(task, x.shape, axis, tasks) as row:
             keyed = KeyedRow(task, order, [x], axis, row)
-            best = _Filter(keyed, k, spans, vectors).best() if is_filtered else keyed.sort_all()
-            keyed.write(best, kernel.outputs, k)
+            if not is_filtered:
+                keyed.write(keyed.sort_all(), kernel.outputs, k)
+                return
+            shortest = vectors * spans * _SPAN
+            with task.code.unless_empty(length - shortest + 1):
+                keyed.write(_Filter(keyed, k, spans, vectors).best(), kernel.outputs, k)
+            if not is_static(length):
+                with task.code.unless_empty(shortest - length):
+                    keyed.write(keyed.sort_all(), kernel.outputs, k)
 
-    frame.launch(kernel, write, cycles, tasks)
+    with frame.code.unless_empty(*x.shape, k):
+        frame.launch(kernel, write, cycles, tasks)
 
 
 def _least_ranks(order: KeyOrder, vectors: list[Register]) -> Register:

@@ -96,7 +96,7 @@ def _can_split(op: Value) -> bool:
         is_possible = not any(x.dtype.is_float and x.dtype.bits < 32 for x in op.operands)
     else:
         is_possible = isinstance(op, MOVES)
-    return is_possible and is_tiny(op) and all(map(is_tiny, op.operands))
+    return is_possible and not op.symbols and is_tiny(op) and all(map(is_tiny, op.operands))
 
 
 def _cost(op: Value, target: Target) -> _Cost:

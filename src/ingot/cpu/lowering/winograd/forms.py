@@ -9,6 +9,7 @@ from ingot import hlo
 from ingot.cpu.lowering.winograd.transforms import POINTS
 from ingot.cpu.target import Target
 from ingot.hlo import Shape, ops
+from ingot.hlo.sizes import at_most, hint
 
 _WEIGHT_BYTES_PER_CYCLE = 12
 _CYCLES_PER_TRANSFORMED_VECTOR = 2.5
@@ -31,22 +32,24 @@ def _is_eligible(op: ops.Convolution) -> bool:
         max(*window.stride, *window.lhs_dilate, op.feature_group_count, op.batch_group_count) == 1
     )
     is_float = op.lhs.dtype is op.rhs.dtype is op.dtype is hlo.f32
-    only_grows = all(min(edges) >= 0 for edges in window.pad)
+    only_grows = all(at_most(0, amount) for edges in window.pad for amount in edges)
     return is_plain and is_float and only_grows
 
 
 def winograd_form(op: ops.Convolution, is_fixed: bool, target: Target) -> Form | None:
     """The best tile, if any is clearly quicker than the direct convolution."""
     window, (_, kernel, result) = op.window, op.orders
+    if op.rhs.symbols or not all(at_most(1, size) for size in op.shape):
+        return None
     # Each transformed axis multiplies the error, so only a lone one may take eight points.
     allowed = {1: (4, 5, 6, 8), 2: (4, 5, 6)}.get(sum(size > 1 for size in window.size), ())
     counts = [count for count in allowed if count > max(window.size)]
     if not (counts and _is_eligible(op)):
         return None
-    (batch, *places, outputs), inputs = hlo.pick(op.shape, result), op.rhs.shape[kernel[-2]]
+    (batch, *sizes, outputs), inputs = hlo.pick(op.shape, result), op.rhs.shape[kernel[-2]]
     # Outputs that are a dilation apart share their inputs, so each phase is tiled on its own.
-    batch *= math.prod(window.rhs_dilate)
-    places = [-(-n // step) for n, step in zip(places, window.rhs_dilate)]
+    batch = hint(batch) * math.prod(window.rhs_dilate)
+    places = [-(-hint(n) // step) for n, step in zip(sizes, window.rhs_dilate)]
     lanes = target.lanes(op.dtype)
     vectors = -(-inputs // lanes), -(-outputs // lanes)
 
