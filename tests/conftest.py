@@ -9,13 +9,13 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 @pytest.fixture
 def compilations(monkeypatch):
     """The programs that have been compiled from graphs since the test began."""
-    from ingot.api import functions
+    from ingot.runtime import executable
 
-    programs, build = [], functions.Executable
+    programs, build = [], executable.image_of
 
     def record(program, *arguments):
         programs.append(program)
         return build(program, *arguments)
 
-    monkeypatch.setattr(functions, "Executable", record)
+    monkeypatch.setattr(executable, "image_of", record)
     return programs

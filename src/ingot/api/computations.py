@@ -10,10 +10,12 @@ import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error
+from ingot.hlo.sizes import substitute
 from ingot.hlo.text.tuples import with_flat_signature
 from ingot.runtime.executable import Executable
 from ingot.runtime.function import Function, Input
 from ingot.runtime.options import Options
+from ingot.runtime.variants import executable_for
 
 
 def compile(
@@ -27,10 +29,16 @@ def compile(
     if not isinstance(computation, hlo.Computation):
         raise Error(f"expected a computation from Builder.build, not {computation!r}")
     program = hlo.Program(with_flat_signature(computation))
-    inputs = [Input(f"arg{at}", x.dtype, x.shape) for at, x in enumerate(program.parameter_types)]
+    inputs = [
+        Input(f"arg{at}", x.dtype, tuple(n if isinstance(n, int) else None for n in x.shape))
+        for at, x in enumerate(program.parameter_types)
+    ]
     options = Options(threads, cpu, cache_dir)
     function = Function(inputs, None, functools.partial(_executable, program, options))
-    function.compile_for()
+    typical = {symbol: symbol.hint for symbol in program.computation.free_symbols}
+    function.compile_for(
+        *(tuple(substitute(n, typical) for n in x.shape) for x in program.parameter_types)
+    )
     return function
 
 
@@ -47,5 +55,7 @@ def load_hlo(
     return compile(hlo.parse(text), threads=threads, cpu=cpu, cache_dir=cache_dir)
 
 
-def _executable(program: hlo.Program, options: Options, _: Sequence[np.ndarray]) -> Executable:
-    return Executable(program, (), options)
+def _executable(
+    program: hlo.Program, options: Options, arrays: Sequence[np.ndarray], _: object
+) -> Executable:
+    return executable_for(program, (), options, arrays)

@@ -5,35 +5,40 @@ from __future__ import annotations
 import copy
 import enum
 import functools
+import itertools
 import weakref
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ingot.api import restart
+from ingot.api.open_sizes import Opening, OpenSizes
 from ingot.api.state import State, new_identity
 from ingot.errors import Error, UnsupportedError
 from ingot.lazy import cached_property
 from ingot.runtime.executable import Executable
-from ingot.runtime.function import Function, Input, Specialisation
-from ingot.runtime.image import Layout
+from ingot.runtime.function import MOST_SPECIALISATIONS, Function, Input, Place, Specialisation
+from ingot.runtime.image import VARIES, Layout
 from ingot.runtime.inputs import as_array
 from ingot.runtime.options import Options
 from ingot.runtime.variable import Variable
+from ingot.runtime.variants import Variants, executable_for
 
 if TYPE_CHECKING:
-    from ingot.api.lengths import Lengths
+    from ingot.api.generalising import History, Signature
     from ingot.api.plans import Plan
-    from ingot.runtime.batching import Batches
+    from ingot.hlo.sizes import Guards
     from ingot.tf.graph.library import Graph
     from ingot.tf.graph.nodes import Body
     from ingot.tf.graph.stages import Stage
-    from ingot.tf.graph.translation import InputType
+    from ingot.tf.graph.translation import Translation
 
 MOST_STAGES = 256
-_REMEMBERED_CALLS = 8
+_MOST_REFINEMENTS = 4
 
 
 class _GraphDef:
@@ -68,7 +73,7 @@ class Session:
     ) -> None:
         self.proto, self.options, self.constants = proto, options, constants or {}
         self.store = State()
-        self._stages: OrderedDict[Hashable, Executable] = OrderedDict()
+        self._stages: OrderedDict[Hashable, Specialisation] = OrderedDict()
 
     @property
     def proto(self) -> Any:
@@ -105,14 +110,14 @@ class Session:
                 self.store.key_for(node.name, container, shared_name)
 
     def variables_of(self, stage: Stage) -> list[Variable]:
-        written = (position - len(stage.inputs) for position in stage.program.updates)
-        self.store.make_writable(stage.variables[position] for position in written)
+        self.store.make_writable(stage.written)
         return [self.store.variables[key] for key in stage.variables]
 
-    def compile(self, stage: Stage) -> Executable:
-        return Executable(stage.program, self.variables_of(stage), self.options)
+    def compile(self, stage: Stage) -> Specialisation:
+        kind = Variants if stage.program.computation.free_symbols else Executable
+        return kind(stage.program, self.variables_of(stage), self.options)
 
-    def compile_once(self, stage: Stage) -> Executable:
+    def compile_once(self, stage: Stage) -> Specialisation:
         """Calls that part ways often come to the same stages later, as do the turns of a loop."""
         from ingot.hlo.fingerprint import fingerprint
 
@@ -189,17 +194,18 @@ class Entry:
     ) -> None:
         self.session = session
         self.feeds, self.fetches, self.targets = tuple(feeds), tuple(fetches), tuple(targets)
-        self._earlier: deque[list[Layout]] = deque(maxlen=_REMEMBERED_CALLS)
+        self.open_sizes = OpenSizes()
+        self._general_plans: dict[str, Plan] = {}
         self._callees: dict[str, GraphFunction] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Entry, (self.session, self.feeds, self.fetches, self.targets)
 
     @cached_property
-    def _batches(self) -> Batches:
-        from ingot.runtime.batching import Batches
+    def _history(self) -> History:
+        from ingot.api.generalising import History
 
-        return Batches(self.session.options)
+        return History()
 
     @cached_property
     def body(self) -> Body:
@@ -212,59 +218,125 @@ class Entry:
             refuse_with_a_cut(graph, self.feeds, self.fetches, self.targets)
             raise
 
-    def __call__(self, arrays: Sequence[np.ndarray]) -> Specialisation:
-        session, layouts = self.session, [Layout(array.dtype, array.shape) for array in arrays]
-        earlier = list(self._earlier)
-        self._earlier.append(layouts)
-        name = repr((session.graph_def.identity, self.feeds, self.fetches, self.targets, layouts))
-        if found := restart.find_executable(session.store, name, session.options):
-            return found
+    def __call__(
+        self, arrays: Sequence[np.ndarray], places: frozenset[Place] | None = None
+    ) -> Specialisation:
+        opening = self.open_sizes.opening(arrays, places)
+        if stored := self._stored(arrays, places):
+            return stored
 
-        from ingot.tf.graph.translation import type_of
+        from ingot.api.generalising import Signature
 
-        types = [type_of(array) for array in arrays]
+        for example in opening.examples() if opening.sizes else ():
+            # Exact sizes may do better, and will explain it better if not.
+            with suppress(Error):
+                if general := self._general(arrays, example):
+                    return general
+        return self._specialise(Signature.of(arrays), arrays)
 
-        def compile_exact(stage: Stage) -> Executable:
-            executable = session.compile(stage)
-            restart.keep_executable(session.store, name, executable, stage.variables)
-            return executable
+    def _name(self, variant: object) -> str:
+        """What code is stored under. Exact code goes by its layouts, and the rest are numbered."""
+        identity = self.session.graph_def.identity
+        return repr((identity, self.feeds, self.fetches, self.targets, variant))
 
-        exact = functools.partial(self.specialise, types, compile_exact)
+    def _find(self, variant: object) -> Executable | None:
+        session = self.session
+        return restart.find_executable(session.store, self._name(variant), session.options)
 
-        def compile_or_tile(stage: Stage) -> Specialisation:
-            tiled = self._batches.serve(stage.program, session.variables_of(stage), earlier, exact)
-            return tiled or compile_exact(stage)
+    def _stored(
+        self, arrays: Sequence[np.ndarray], places: frozenset[Place] | None
+    ) -> Executable | None:
+        """Code that a clone or an earlier process made."""
+        if not places and (exact := self._find([Layout(x.dtype, x.shape) for x in arrays])):
+            return exact
+        for number in range(MOST_SPECIALISATIONS) if places is None or places else ():
+            if (general := self._find(number)) is None:
+                break
+            layouts = general.image.arguments
+            if general.serves(arrays) and all(
+                layouts[x].shape[n] == VARIES for x, n in places or ()
+            ):
+                return general
+        return None
 
-        padded = self._lengths.serve(types, earlier, exact) if earlier else None
-        return padded or self.specialise(types, compile_or_tile)
+    def _general(self, arrays: Sequence[np.ndarray], opening: Opening) -> Specialisation | None:
+        """Code for symbolic sizes, unless that would not serve this call."""
+        from ingot.api.generalising import Signature
+        from ingot.hlo.sizes import Guards, bind_symbols, is_static
 
-    @cached_property
-    def _lengths(self) -> Lengths:
-        from ingot.api.lengths import Lengths
-
-        lengths = Lengths(self._plan_over_lengths)
-        self.session.store.on_change.append(_weakly(lengths.forget))
-        return lengths
-
-    def _plan_over_lengths(self, types: Sequence[InputType]) -> Plan | None:
-        from ingot.api.lengths import holds_ragged_rows
-
-        plan = self.plan(types)
-        translation = plan.probe()
-        is_recurrent = translation is not None and translation.loops_over_size
-        if not (is_recurrent or holds_ragged_rows(types, self.session.proto)):
+        names = [port.name for port in self.open_sizes.inputs]
+        signature = Signature.of(arrays, names, opening)
+        for _ in range(_MOST_REFINEMENTS):
+            plan, guards, failure = self.plan(signature), Guards(signature.example), None
+            try:
+                translation = plan.probe(guards)
+            except Error as error:  # It may have mistaken equal sizes for different ones.
+                translation, failure = None, error
+            if (refined := signature.refined(guards.conditions)) is None:
+                break
+            signature = refined
+        signature = plan.signature
+        shapes = [(type.shape, array.shape) for type, array in zip(signature.types, arrays)]
+        actual = bind_symbols(shapes)
+        is_served = all(
+            guard.holds(actual)
+            for guard in guards.conditions
+            if guard.size.symbols <= actual.keys()
+        )
+        is_served &= plan.pattern.match(tuple(n for x in arrays for n in x.shape), {}) is not None
+        if failure or not is_served:
             return None
-        if translation is not None:
-            plan.seed(translation)
+        fixed = [
+            (x, n)
+            for (x, n), size in opening.sizes.items()
+            if size > 1 and is_static(signature.types[x].shape[n])
+        ]
+        self.open_sizes.fix(arrays, fixed)
+        return self._compiled(plan, translation, guards, arrays)
+
+    def _specialise(self, signature: Signature, arrays: Sequence[np.ndarray]) -> Specialisation:
+        from ingot.hlo.sizes import Guards
+
+        plan, guards = self.plan(signature), Guards({})
+        return self._compiled(plan, plan.probe(guards), guards, arrays)
+
+    def _compiled(
+        self,
+        plan: Plan,
+        translation: Translation | None,
+        guards: Guards,
+        arrays: Sequence[np.ndarray],
+    ) -> Specialisation:
+        """One native program if the translation is that, and otherwise the plan."""
+        from ingot.hlo.sizes import Undecided
+
+        try:
+            if translation and not plan.assumptions and translation.is_whole(len(arrays)):
+                return self._whole(translation.stage, guards, arrays)
+            if translation:
+                plan.seed(translation, guards)
+        except Undecided as error:
+            plan.assumptions.revise(error)
+        if plan.is_general:  # An earlier one has declined the call, and has its steps to keep.
+            return self._general_plans.setdefault(repr(plan.signature.types), plan)
         return plan
 
-    def plan(self, types: Sequence[InputType]) -> Plan:
+    def _whole(self, stage: Stage, guards: Guards, arrays: Sequence[np.ndarray]) -> Executable:
+        session, program = self.session, replace(stage.program, guards=tuple(guards.conditions))
+        executable = executable_for(program, session.variables_of(stage), session.options, arrays)
+        variant: object = [Layout(array.dtype, array.shape) for array in arrays]
+        if executable.is_general:
+            variant = next(n for n in itertools.count() if self._find(n) is None)
+        restart.keep_executable(session.store, self._name(variant), executable, stage.variables)
+        return executable
+
+    def plan(self, signature: Signature) -> Plan:
         from ingot.api.plans import Plan
         from ingot.tf.graph.translation import translate
 
-        session = self.session
-        translator = functools.partial(translate, session.graph, self.body, types, session.store)
-        return Plan(translator, session.compile_once, self._callee, session.store)
+        session, store = self.session, self.session.store
+        translator = functools.partial(translate, session.graph, self.body, signature.types, store)
+        return Plan(signature, translator, session.compile_once, self._callee, store, self._history)
 
     def _callee(self, body: Body) -> GraphFunction:
         """A function for a body that Python calls, such as an iteration of a loop on the host."""
@@ -275,18 +347,6 @@ class Entry:
             variables = Variables(self.session.store)
             self._callees[body.name] = GraphFunction(entry, inputs, None, variables)
         return self._callees[body.name]
-
-    def specialise(
-        self, types: Sequence[InputType], compile_whole: Callable[[Stage], Specialisation]
-    ) -> Specialisation:
-        plan = self.plan(types)
-        if (translation := plan.probe()) is None:
-            return plan
-        takes_all = len(translation.stage.inputs) == len(types)
-        if takes_all and translation.is_plain and not plan.room and not translation.stage.is_empty:
-            return compile_whole(translation.stage)
-        plan.seed(translation)
-        return plan
 
 
 class Order(enum.Enum):
@@ -313,7 +373,7 @@ class GraphFunction(Function):
         super().__init__(inputs, outputs, entry)
         self.order = Order.GIVEN if outputs is None else order  # Only a graph has no outputs.
         self.has_order = self.order is not Order.NAMES
-        self.entry, self.variables = entry, variables
+        self.entry, self.variables, entry.open_sizes.inputs = entry, variables, self.inputs
         self.session.store.on_change.append(_weakly(self.forget))
 
     @property

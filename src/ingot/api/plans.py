@@ -1,49 +1,97 @@
-"""Runs calls that are not one native program: those with stages, padded results or growing loops.
+"""Runs calls that are not one native program: those with stages, or with loops that may outgrow.
 
-The steps that calls have taken form a tree. A step looks at the slots, may add to them, and gives a
-key that picks the next. Where there is no next step the graph is translated again, with the steps
-so far answered from their results, and the translation carries out the rest of the call.
+The steps that calls have taken form a tree. A step looks at the slots, and may add to them. It
+gives a key and some sizes, and the next step is the first under that key whose pattern and guards
+the sizes fit. Where there is none the graph is translated again, with the steps so far answered
+from their results, and the translation carries out the rest of the call.
 
 An early stage may read what the last one writes, so a call holds the model's variables throughout.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from ingot.api.generalising import History, Signature
 from ingot.api.state import State
-from ingot.errors import Error
+from ingot.errors import Error, TaggedError
+from ingot.hlo import ArrayType, Shape
+from ingot.hlo.sizes import (
+    Condition,
+    Guards,
+    Size,
+    Symbol,
+    Symbolic,
+    is_static,
+    substitute,
+    symbols_in,
+)
 from ingot.runtime import locks
 from ingot.runtime.native.support import support
 from ingot.runtime.variable import Variable, bindings_of
+from ingot.tf.graph.assumptions import Assumptions
 from ingot.tf.graph.nodes import Body
-from ingot.tf.graph.room import Room
 from ingot.tf.graph.stages import Runner, Source, Stage
-from ingot.tf.graph.translation import Translation, read_source
+from ingot.tf.graph.translation import Translation, read_output, read_source
 
 MOST_STEPS = 4096
 
 Slots = list[np.ndarray]
 Results = tuple[np.ndarray, ...]
-Action = Callable[[Slots], tuple[Sequence[np.ndarray], Hashable]]
-"""Returns the arrays to add to the slots, and the key."""
 Compile = Callable[[Stage], Callable[..., tuple[np.ndarray, ...]]]
 Callee = Callable[[Body], Callable[..., tuple[np.ndarray, ...]]]
-Translate = Callable[[Room, Runner], Translation]
+Translate = Callable[[Guards, Assumptions, Runner], Translation]
+
+
+class _Outcome(NamedTuple):
+    added: Sequence[np.ndarray] = ()
+    """Arrays for the slots."""
+    key: Hashable = None
+    numbers: tuple[int, ...] = ()
+
+
+Action = Callable[[Slots, dict[Symbol, int]], _Outcome]
+
+
+class _Pattern:
+    """Sizes for some numbers to match. A symbol that has no value yet takes any in its range."""
+
+    def __init__(self, sizes: Sequence[Size]) -> None:
+        self.sizes, self._is_static = tuple(sizes), is_static(*sizes)
+        self._symbols = [
+            (at, x.symbol) for at, x in enumerate(sizes) if isinstance(x, Symbolic) and x.symbol
+        ]
+
+    def match(self, numbers: tuple[int, ...], known: dict[Symbol, int]) -> dict[Symbol, int] | None:
+        """All the symbols' values, if the numbers fit."""
+        if self._is_static:
+            return known if numbers == self.sizes else None
+        values = {symbol: numbers[at] for at, symbol in self._symbols} | known
+        fits = all(x.low <= values[x] <= x.high for _, x in self._symbols) and all(
+            substitute(size, values) == number for size, number in zip(self.sizes, numbers)
+        )
+        return values if fits else None
 
 
 @dataclass(eq=False)
 class _Step:
     action: Action
-    following: dict[Hashable, _Step] = field(default_factory=dict)
+    following: dict[Hashable, list[_Step]] = field(default_factory=dict)
     translation: Translation | None = None
     """Given on a last step."""
     number: int = 0
     """How many steps the tree had before it."""
+    pattern: _Pattern = field(default_factory=lambda: _Pattern(()))
+    guards: tuple[Condition, ...] = ()
+    """With the pattern, what must hold of the step before for this one to follow."""
+    example: dict[Symbol, int] = field(default_factory=dict)
+    """The sizes of the call that first took it."""
 
 
 class _Claim:
@@ -66,7 +114,7 @@ class _Tree:
     """The steps that hold for one revision of the state."""
 
     revision: int
-    first: dict[Hashable, _Step] = field(default_factory=dict)
+    first: dict[Hashable, list[_Step]] = field(default_factory=dict)
     step_count: int = 0
     claim: _Claim | None = None
     """It covers the steps that there were when it was made, which is never during a turn.
@@ -80,54 +128,77 @@ class _NeedsCall(Exception):
     """Translation cannot go on without the values of a call."""
 
 
+class _NotGeneral(Exception):
+    """Translation for symbolic sizes failed. Exact sizes may do better, or explain it better."""
+
+
 class _NoCall:
     """A runner for finding out whether a translation needs one."""
 
     def _refuse(self, *_: Any) -> NoReturn:
         raise _NeedsCall
 
-    run = run_python = observe = callee = _refuse
+    run = run_python = measure = observe = callee = _refuse
 
 
 class Plan:
-    """Serves one set of input types."""
+    """Serves the inputs that fit one signature."""
 
     def __init__(
-        self, translate: Translate, compile: Compile, callee: Callee, store: State
+        self,
+        signature: Signature,
+        translate: Translate,
+        compile: Compile,
+        callee: Callee,
+        store: State,
+        history: History,
     ) -> None:
         self._callee, self.has_callees = callee, False
-        self.translate, self.compile, self.store, self.room = translate, compile, store, Room()
+        self.signature, self.translate, self.compile = signature, translate, compile
+        self.store, self.history, self.assumptions = store, history, Assumptions()
+        self.pattern, self.is_general = _Pattern(signature.sizes), bool(signature.example)
         self.tree = _Tree(store.revision)
         self.written: set[str] = set()
         """The keys of the variables that some call writes or replaces."""
+        self._kinds = [
+            (x.dtype.numpy if isinstance(x, ArrayType) else np.dtype(object), len(x.shape))
+            for x in signature.types
+        ]
 
-    def probe(self) -> Translation | None:
-        """The translation, if it has one stage and depends on no values."""
+    def probe(self, guards: Guards | None = None) -> Translation | None:
+        """The translation for the signature's example, if it has one stage and needs no values."""
         try:
-            return self.translate(self.room, _NoCall())
+            guards = guards or Guards(self.signature.example)
+            return self.translate(guards, self.assumptions, _NoCall())
         except _NeedsCall:
             return None
         except Error as error:
-            if not self.room.grow(error):
+            if not self.assumptions.revise(error):
                 raise
             return None
 
-    def seed(self, translation: Translation) -> None:
+    def seed(self, translation: Translation, guards: Guards) -> None:
         """Start from a translation that has only its last stage."""
         step = self.stage_step(translation.stage, translation)
-        self.tree = _Tree(self.store.revision, {None: step}, step_count=1)
+        step.pattern, step.guards = self.pattern, tuple(guards.conditions)
+        self.tree = _Tree(self.store.revision, {None: [step]}, step_count=1)
         self._publish_claim()
+
+    def attempt(self, arrays: Sequence[np.ndarray]) -> Results | None:
+        """The results, or None if it does not serve these arrays."""
+        is_alike = [(array.dtype, array.ndim) for array in arrays] == self._kinds
+        if not is_alike or self.pattern.match(_dimensions(arrays), {}) is None:
+            return None
+        try:
+            return self(*arrays)
+        except _NotGeneral:
+            return None
 
     def __call__(self, *arrays: np.ndarray) -> Results:
         call, results = _Call(self, arrays), None
         if claim := call.tree.claim:
-            try:
+            with suppress(locks.WouldDeadlock, TaggedError):
                 results = claim.during(call.follow_known_steps)
-            except locks.WouldDeadlock:
-                pass
-            except Error as error:
-                if not self.room.may_have_caused(error):
-                    raise
         return self._extend_tree(call, arrays) if results is None else results
 
     def _extend_tree(self, call: _Call, arrays: Sequence[np.ndarray]) -> Results:
@@ -145,9 +216,13 @@ class Plan:
                 try:
                     results = self._claim(may_call=True).during(finish)
                 except Error as error:
-                    if not self.room.grow(error):
+                    version = self.assumptions.version
+                    if not self.assumptions.revise(error):
+                        if self.is_general and error is call.translation_error:
+                            raise _NotGeneral from None
                         raise
-                    self.tree = _Tree(self.store.revision)
+                    if self.assumptions.version != version:
+                        self.tree = _Tree(self.store.revision)
                 finally:
                     self._publish_claim()
         return results
@@ -171,11 +246,13 @@ class Plan:
 
     def stage_step(self, stage: Stage, translation: Translation | None = None) -> _Step:
         run, inputs = (lambda *_: ()) if stage.is_empty else self.compile(stage), stage.inputs
-        self.written.update(stage.variables[at - len(inputs)] for at in stage.program.updates)
+        self.written.update(stage.written)
         self.written.update(translation.replaced if translation else ())
 
-        def action(slots: Slots) -> tuple[Results, None]:
-            return run(*[slots[slot] for slot in inputs]), None
+        def action(slots: Slots, sizes: dict[Symbol, int]) -> _Outcome:
+            carriers = [np.empty((0, sizes[symbol]), np.uint8) for symbol in stage.sizes]
+            results = run(*[slots[slot] for slot in inputs], *carriers)
+            return _Outcome(results, None, tuple([int(results[at]) for _, at in stage.defines]))
 
         return _Step(action, translation=translation)
 
@@ -186,9 +263,12 @@ class _Call:
     def __init__(self, plan: Plan, arrays: Sequence[np.ndarray]) -> None:
         self.plan, self.tree, self.slots = plan, plan.tree, list(arrays)
         self.choices = self.tree.first
-        self.key: Hashable = None
-        self.history: list[Sequence[np.ndarray]] = []
-        self.replayed = 0
+        self.sizes = dict(plan.assumptions.capacities)
+        self.steps: list[_Step] = []
+        self.outcomes = [_Outcome(numbers=_dimensions(arrays))]
+        """That of looking at the inputs, and then that of each step."""
+        self.translation_error: Error | None = None
+        self._failure: Error | None = None
         self._paused_at: tuple[int, dict[Variable, int]] | None = None
         self.callee = plan.callee
 
@@ -198,7 +278,7 @@ class _Call:
         may_use_more = plan.has_callees and claim.variable_count != len(store.variables)
         if self.tree.revision != store.revision or may_use_more:
             return None
-        while (step := self.choices.get(self.key)) and step.number < claim.step_count:
+        while (step := self._choose()) and step.number < claim.step_count:
             if not step.translation:
                 self._run(step)
             elif step.translation.replaced.keys() <= store.objects.keys():
@@ -211,10 +291,10 @@ class _Call:
     def finish(self, claim: _Claim) -> Results | None:
         """Go to the end, or pause before a last step that writes what the claim only reads."""
         plan = self.plan
-        while (step := self.choices.get(self.key)) and not step.translation:
+        while (step := self._choose()) and not step.translation:
             self._run(step)
         if step is None:
-            translation = plan.translate(plan.room, self)
+            translation = self._translate()
             step = self._add(plan.stage_step(translation.stage, translation))
         if plan.store.lockable(plan.written) & claim.variables <= claim.reserved:
             return self._end(step)
@@ -225,7 +305,7 @@ class _Call:
         assert step.translation is not None
         self._run(step)
         for key, output in step.translation.replaced.items():
-            self.plan.store.replace(key, output.read(self.slots))
+            self.plan.store.replace(key, read_output(output, self.slots))
         return step.translation.read(self.slots)
 
     def _pause(self, claim: _Claim) -> None:
@@ -239,39 +319,117 @@ class _Call:
         is_unwritten = all(x.version == version for x, version in versions.items())
         return is_unwritten and revision == self.plan.store.revision
 
+    def _choose(self) -> _Step | None:
+        """The step that follows the last outcome, if there is one yet."""
+        _, key, numbers = self.outcomes[-1]
+        for step in self.choices.get(key, ()):
+            sizes = step.pattern.match(numbers, self.sizes)
+            if sizes is not None and all(guard.holds(sizes) for guard in step.guards):
+                self._chosen = sizes
+                return step
+        return None
+
+    def _run(self, step: _Step) -> None:
+        self.sizes = self._chosen
+        try:
+            outcome = step.action(self.slots, self.sizes)
+        except Error as error:
+            self._failure = error
+            raise
+        self.slots += outcome.added
+        self.choices = step.following
+        self.steps.append(step)
+        self.outcomes.append(outcome)
+
+    # The runner's side
+
+    def _translate(self) -> Translation:
+        self._guards, self._position = Guards({}), 0
+        self._go_on_with(lambda _: self.plan.pattern.sizes)
+        try:
+            return self.plan.translate(self._guards, self.plan.assumptions, self)
+        except Error as error:
+            self.translation_error = None if error is self._failure else error
+            raise
+
+    def _go_on_with(self, as_sizes: Callable[[tuple[int, ...]], Sequence[Size]]) -> Shape:
+        """Settle the pattern for the outcome that translation has reached, and return it.
+
+        Where steps are replayed, translation sees the sizes that it saw when it made them, so
+        that it makes the very same ones.
+        """
+        if self._position < len(self.steps):
+            self._pattern, values = (
+                self.steps[self._position].pattern,
+                self.steps[self._position].example,
+            )
+        else:
+            numbers = self.outcomes[-1].numbers
+            self._pattern = _Pattern(as_sizes(numbers))
+            matched = self._pattern.match(numbers, self.sizes)
+            assert matched is not None
+            values = self._chosen = matched
+        example = self._guards.example
+        known = (example.keys() | symbols_in(self._pattern.sizes)) & values.keys()
+        example.update({symbol: values[symbol] for symbol in known})
+        self._guard_count = len(self._guards.conditions)
+        return self._pattern.sizes
+
     def _add(self, step: _Step) -> _Step:
-        step.number = self.tree.step_count
-        self.choices[self.key] = step
+        self._chosen = self.plan.assumptions.capacities | self._chosen
+        step.number, step.pattern, step.example = self.tree.step_count, self._pattern, self._chosen
+        step.guards = tuple(self._guards.conditions)[self._guard_count :]
+        key = self.outcomes[-1].key
+        self.choices[key] = [*self.choices.get(key, ()), step]
         self.tree.step_count += 1
         return step
 
-    def _run(self, step: _Step) -> None:
-        added, self.key = step.action(self.slots)
-        self.slots += added
-        self.choices = step.following
-        self.history.append(added)
-
-    def _next(self, make: Callable[[], _Step]) -> Sequence[np.ndarray]:
-        if self.replayed == len(self.history):
+    def _next(
+        self, make: Callable[[], _Step], as_sizes: Callable[[tuple[int, ...]], Sequence[Size]]
+    ) -> tuple[_Outcome, Shape]:
+        if self._position == len(self.steps):
             self._run(self._add(make()))
-        self.replayed += 1
-        return self.history[self.replayed - 1]
+        self._position += 1
+        return self.outcomes[self._position], self._go_on_with(as_sizes)
+
+    def _from_history(self, key: str) -> Callable[[tuple[int, ...]], Sequence[Size]]:
+        plan = self.plan
+        return lambda numbers: plan.history.sizes(key, numbers, self.sizes, plan.signature)
 
     def run(self, stage: Stage) -> None:
-        self._next(lambda: self.plan.stage_step(stage))
+        self._next(
+            lambda: self.plan.stage_step(stage), lambda _: [x.size for x, _ in stage.defines]
+        )
 
-    def run_python(self, function: Callable[..., Any], inputs: Sequence[Source]) -> Slots:
-        def action(slots: Slots) -> tuple[Slots, Hashable]:
-            results = function(*[read_source(source, slots) for source in inputs])
+    def run_python(
+        self, function: Callable[..., Any], inputs: Sequence[Source], key: str
+    ) -> list[tuple[np.dtype, Shape]]:
+        def action(slots: Slots, sizes: dict[Symbol, int]) -> _Outcome:
+            # A function that holds symbolic sizes sees their values in this call.
+            with Guards(sizes).recording() if sizes else nullcontext():
+                results = function(*[read_source(source, slots) for source in inputs])
             arrays = [np.asarray(result, order="C") for result in results]
-            return arrays, tuple([(array.dtype, array.shape) for array in arrays])
+            return _Outcome(arrays, tuple([(x.dtype, x.ndim) for x in arrays]), _dimensions(arrays))
 
-        return list(self._next(lambda: _Step(action)))
+        outcome, sizes = self._next(lambda: _Step(action), self._from_history(key))
+        rest = iter(sizes)
+        return [(x.dtype, tuple(itertools.islice(rest, x.ndim))) for x in outcome.added]
+
+    def measure(self, slot: int, key: str) -> np.ndarray:
+        def action(slots: Slots, _: dict[Symbol, int]) -> _Outcome:
+            return _Outcome(numbers=tuple(slots[slot].ravel().tolist()))
+
+        sizes = self._next(lambda: _Step(action), self._from_history(key))[1]
+        return np.fromiter(sizes, object).reshape(self.slots[slot].shape)
 
     def observe(self, slots: Sequence[int]) -> Slots:
-        def action(held: Slots) -> tuple[Results, Hashable]:
-            return (), tuple([held[slot].tobytes() for slot in slots])
+        def action(held: Slots, _: dict[Symbol, int]) -> _Outcome:
+            return _Outcome(key=tuple([(held[x].shape, held[x].tobytes()) for x in slots]))
 
-        self._next(lambda: _Step(action))
+        self._next(lambda: _Step(action), lambda _: ())
         # These become constants of the program, and an input's memory is the caller's.
         return [self.slots[slot].copy() for slot in slots]
+
+
+def _dimensions(arrays: Sequence[np.ndarray]) -> tuple[int, ...]:
+    return tuple([size for array in arrays for size in array.shape])

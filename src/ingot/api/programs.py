@@ -10,7 +10,8 @@ import numpy as np
 from ingot import hlo
 from ingot.api.functions import GraphFunction
 from ingot.errors import UnsupportedError
-from ingot.tf.graph.room import Room
+from ingot.hlo.sizes import Guards
+from ingot.tf.graph.assumptions import Assumptions
 from ingot.tf.graph.translation import translate
 
 
@@ -26,14 +27,16 @@ class WholeProgram:
 def to_program(function: GraphFunction, types: Sequence[hlo.ArrayType]) -> WholeProgram:
     """Translate a signature, or what `load_graph` returned, for inputs of the given types."""
     entry, store = function.entry, function.entry.session.store
-    translation = translate(entry.session.graph, entry.body, types, store, Room())
+    translation = translate(
+        entry.session.graph, entry.body, types, store, Guards({}), Assumptions()
+    )
     for key in translation.replaced:
         raise UnsupportedError(
             f"the variable {key!r} starts with no value or changes its shape, so the model cannot"
             " be one program; give it a value of its final shape"
         )
     for name, output in zip(entry.fetches, translation.outputs):
-        if output.sizes is not None or not isinstance(output.source, int):
+        if not isinstance(output, int) or translation.stage.program.has_result_sizes:
             raise UnsupportedError(
                 f"{name!r} holds strings or has a size that depends on the data, so it cannot be a"
                 " result of one program; pad it to a fixed size, or fetch a tensor before it"

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ingot.api.functions import GraphFunction, MissingName
+from ingot.api.generalising import Signature
 from ingot.api.graphs import load_graph
 from ingot.api.models import Model
 from ingot.cli import inputs, output
@@ -23,7 +24,6 @@ from ingot.tf.formats.restore import VARIABLE_OPS, node_name
 from ingot.tf.formats.saved_model import read_saved_model
 from ingot.tf.graph import cutting, declarations, survey
 from ingot.tf.graph.library import Graph
-from ingot.tf.graph.translation import type_of
 
 _LEAST_WEIGHT = 16
 """A constant with fewer elements is more likely to be a shape or an axis."""
@@ -136,7 +136,7 @@ def _verdict(load: Callable[[], GraphFunction], shapes: Sequence[str]) -> dict[s
     sizes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
     context = f" for {sizes}" if 0 < len(arrays) <= 3 else ""
     try:
-        translation = function.entry.plan([type_of(x) for x in arrays.values()]).probe()
+        translation = function.entry.plan(Signature.of([*arrays.values()])).probe()
     except Error as error:
         return _refusal(error, context)
     if translation is None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ingot import hlo
 from ingot.api.functions import GraphFunction
+from ingot.api.generalising import Signature
 from ingot.cli import output
 from ingot.cli.timing import time_calls
 from ingot.cpu.abi import KernelSite
@@ -20,7 +21,6 @@ from ingot.cpu.ops import Tiled
 from ingot.lazy import cached_property
 from ingot.runtime.profile import Profile, profile
 from ingot.tf.graph.stages import Stage
-from ingot.tf.graph.translation import type_of
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def _stages_run(
     function: GraphFunction, arrays: Sequence[np.ndarray]
 ) -> list[tuple[hlo.Program, list[np.ndarray], int]]:
     """Each program that a call runs, with its parameters and the number of times that it runs."""
-    session, plan = function.session, function.entry.plan([type_of(x) for x in arrays])
+    session, plan = function.session, function.entry.plan(Signature.of(arrays))
     counts, firsts = Counter[Any](), {}
 
     def compile_and_watch(stage: Stage) -> Callable[..., tuple[np.ndarray, ...]]:
@@ -157,7 +157,7 @@ def _stages_run(
 
         def run(*inputs: np.ndarray) -> tuple[np.ndarray, ...]:
             if executable not in firsts:
-                variables = [variable.read() for variable in executable.variables]
+                variables = [variable.read() for variable in session.variables_of(stage)]
                 firsts[executable] = stage.program, [*inputs, *variables]
             counts[executable] += 1
             return executable(*inputs)

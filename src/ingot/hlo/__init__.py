@@ -1,7 +1,6 @@
 """The intermediate representation: XLA's HLO as an immutable graph, and how to build it."""
 
 from ingot.hlo import ops
-from ingot.hlo.bounded import Bounded
 from ingot.hlo.builder import Builder, cond, for_loop, trace, while_loop
 from ingot.hlo.computation import Computation
 from ingot.hlo.functions.arithmetic import (
@@ -105,6 +104,7 @@ from ingot.hlo.functions.shaping import (
     reverse,
     slice,
     slice_axis,
+    slice_bounds,
     squeeze,
     stack,
     subscript,
@@ -114,6 +114,7 @@ from ingot.hlo.functions.values import (
     as_value,
     as_values,
     broadcast,
+    broadcast_shapes,
     broadcast_to,
     broadcast_together,
     constant,
@@ -121,15 +122,18 @@ from ingot.hlo.functions.values import (
     full_like,
     get_tuple_element,
     iota,
+    is_empty,
     leaves,
     literal_of,
     make_tuple,
+    same_shape,
     wrap_axes,
     wrap_axis,
 )
 from ingot.hlo.interpreter import evaluate, interpret
 from ingot.hlo.ops import Window
 from ingot.hlo.program import Program
+from ingot.hlo.sizes import Size, symbol
 from ingot.hlo.text.parser import parse
 from ingot.hlo.text.printer import to_text
 from ingot.hlo.types import (

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from ingot import hlo
 from ingot.hlo import Value
+from ingot.hlo.sizes import is_static
 
 CHUNK_BYTES = 16 << 10
 """With the temporaries made from it, this much fits the nearest cache or little more."""
@@ -21,6 +22,8 @@ def map_chunks(
     runs first, so that where two overlap it is the one in its own place that counts.
     """
     rows, size = arrays[0].shape[axis], sum(x.array_type.nbytes for x in arrays)
+    if not is_static(size):
+        return function(*arrays)
     height = least << max((CHUNK_BYTES * rows // max(size * least, 1)).bit_length() - 1, 0)
     if rows < 2 * height or not size:
         return function(*arrays)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, pick, s32
+from ingot.hlo.sizes import same
 from ingot.lib.precision import widen
 
 Label: TypeAlias = str | int
@@ -70,17 +71,21 @@ def _sizes(terms: Sequence[_Term]) -> dict[Label, int]:
     for term in terms:
         for label, size in zip(term.labels, term.value.shape):
             known = sizes.setdefault(label, size)
+            if isinstance(label, int) and (same(known, 1) or same(size, 1)):
+                sizes[label] = known * size
+                continue
             if known != size and (isinstance(label, str) or 1 not in (known, size)):
                 what = f"the label {label!r}" if isinstance(label, str) else "the ellipsis"
                 types = " and ".join(str(term.value.type) for term in terms)
                 raise Error(f"{what} has both the sizes {known} and {size} in {types}")
-            sizes[label] = size if known == 1 else known
+            sizes[label] = size if known != size and known == 1 else known
     return sizes
 
 
 def _drop_stretched(term: _Term, sizes: dict[Label, int]) -> _Term:
     """A dimension that would broadcast is dropped, which leaves it free in the other operand."""
-    stretched = [label for label, n in zip(term.labels, term.value.shape) if n != sizes[label]]
+    pairs = zip(term.labels, term.value.shape)
+    stretched = [x for x, n in pairs if not same(n, sizes[x]) and (same(n, 1) or n != sizes[x])]
     return _Term(hlo.squeeze(term.value, term.axes(stretched)), term.without(stretched))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ingot import hlo
 from ingot.hlo import DType, Value, s32, s64
+from ingot.hlo.sizes import greatest, least, presume_at_most
 
 Combiner = Callable[[Value, Value], Value]
 
@@ -17,7 +18,7 @@ def overwrite(old: Value, new: Value) -> Value:
 
 def index_type(count: int) -> DType:
     """The narrower type that can count this far."""
-    return s32 if count < 2**31 else s64
+    return s32 if presume_at_most(count, 2**31 - 1) else s64
 
 
 def as_indices(indices: Value, limit: int = 0) -> Value:
@@ -37,7 +38,7 @@ def gather_nd(x: Value, indices: Value) -> Value:
     shape = (*batch, *x.shape[depth:])
     if depth == 0:
         return hlo.broadcast_to(x, shape)
-    if not x.size or not indices.size:
+    if hlo.is_empty(x) or hlo.is_empty(indices):
         return hlo.full(shape, 0, x.dtype)
     return hlo.gather(
         x,
@@ -46,7 +47,7 @@ def gather_nd(x: Value, indices: Value) -> Value:
         collapsed_slice_dims=range(depth),
         start_index_map=range(depth),
         index_vector_dim=len(batch),
-        slice_sizes=(1,) * depth + x.shape[depth:],
+        slice_sizes=(*(least(size, 1) for size in x.shape[:depth]), *x.shape[depth:]),
     )
 
 
@@ -55,7 +56,7 @@ def scatter_nd(x: Value, indices: Value, updates: Value, combiner: Combiner = ov
     batch, depth = indices.shape[:-1], indices.shape[-1]
     if depth == 0:  # Every update covers all of `x`.
         return scatter_rows(x[None], hlo.full(batch, 0, s32), updates, combiner)[0]
-    if not x.size or not indices.size:
+    if hlo.is_empty(x) or hlo.is_empty(indices):
         return x
     updates = hlo.broadcast_to(updates, (*batch, *x.shape[depth:]))
     return hlo.scatter(
@@ -87,7 +88,7 @@ def histogram(bins: Value, count: int, dtype: DType) -> Value:
 
 def sums_before(counts: Value) -> Value:
     """For each element of a vector, the sum of those before it."""
-    return hlo.cumulative(counts, 0, hlo.add, 0) - counts if counts.size else counts
+    return counts if hlo.is_empty(counts) else hlo.cumulative(counts, 0, hlo.add, 0) - counts
 
 
 def true_positions(mask: Value) -> tuple[Value, Value]:
@@ -103,8 +104,8 @@ def unravel(flat: Value, shape: Sequence[int]) -> list[Value]:
     """The coordinates of row-major positions in an array of this shape."""
     coordinates = []
     for size in reversed(shape[1:]):
-        coordinates.append(flat % max(size, 1))
-        flat = flat / max(size, 1)
+        coordinates.append(flat % greatest(size, 1))
+        flat = flat / greatest(size, 1)
     return [flat, *reversed(coordinates)] if len(shape) else []
 
 

@@ -1,17 +1,18 @@
-"""A program compiled for one set of shapes, loaded, and bound to its variables."""
+"""A compiled program, loaded, and bound to its variables."""
 
 from __future__ import annotations
 
 import ctypes
+import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from ingot.errors import Error
+from ingot.errors import Error, failure
 from ingot.runtime import memory
-from ingot.runtime.image import Image, Layout, image_of, layouts
+from ingot.runtime.image import VARIES, Image, Layout, image_of, layouts
 from ingot.runtime.inputs import as_array
 from ingot.runtime.loader import Library
 from ingot.runtime.native.records import Native, Plan, Port, Status
@@ -23,20 +24,28 @@ from ingot.runtime.weights import Weights
 
 if TYPE_CHECKING:
     from ingot.hlo import Program
+    from ingot.hlo.sizes import Symbol
 
-_LONG_CALL_CYCLES = 30_000
-"""Shorter calls keep the GIL, since handing it to another thread and back costs as much."""
+_MEASURE = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
 
 
 class Executable(Native):
     """The program's last parameters are the variables. A call takes the others, in order."""
 
-    def __init__(self, program: Program, variables: Sequence[Variable], options: Options) -> None:
+    def __init__(
+        self,
+        program: Program,
+        variables: Sequence[Variable],
+        options: Options,
+        example: Mapping[Symbol, int] | None = None,
+        is_keyed_by_example: bool = False,
+    ) -> None:
         wanted = layouts(program.parameter_types[len(program.parameter_types) - len(variables) :])
         for variable, layout in zip(variables, wanted, strict=True):
             if (variable.storage.dtype, variable.storage.shape) != layout:
                 raise Error(f"{variable} is used as {layout.dtype}{list(layout.shape)}")
-        self._bind(image_of(program, len(variables), options), variables, options)
+        image = image_of(program, len(variables), options, example, is_keyed_by_example)
+        self._bind(image, variables, options)
 
     @classmethod
     def load(cls, image: Image, variables: Sequence[Variable], options: Options) -> Executable:
@@ -78,6 +87,24 @@ class Executable(Native):
         """That of the entry point."""
         return self._library.addresses[self.image.entry]
 
+    @property
+    def is_general(self) -> bool:
+        """Whether it serves arguments of more than one shape."""
+        return any(VARIES in layout.shape for layout in self.image.arguments)
+
+    def serves(self, arrays: Sequence[np.ndarray]) -> bool:
+        image = self.image
+        for array, (dtype, shape) in zip(arrays, image.arguments, strict=True):
+            if (array.dtype, array.ndim) != (dtype, len(shape)):
+                return False
+            if any(wanted not in (size, VARIES) for size, wanted in zip(array.shape, shape)):
+                return False
+        if not image.measure:
+            return True
+        given = _table([size for array in arrays for size in array.shape])
+        measure = _MEASURE(self._library.addresses[image.measure])
+        return bool(measure(given, _table(_sizes(image.results)), _table([0, 0])))
+
     def _make_callable(self) -> None:
         self._run = support(self.options.cache).run
         self._kept: list[Any] = []
@@ -102,8 +129,14 @@ class Executable(Native):
             prepared=ctypes.addressof(self.weights.record),
             entry=self.address,
             pool=shared_pool(self.options.cache).address if image.is_threaded else None,
+            measure=self._library.addresses.get(image.measure),
+            argument_size_count=len(_sizes(image.arguments)),
+            result_size_count=len(_sizes(image.results)),
+            result_sizes=self._keep(_table(_sizes(image.results))),
+            has_result_sizes=image.has_result_sizes,
             workspace_bytes=_addressable(image.workspace_bytes),
-            releases_gil=_is_long(image),
+            cycles=min(int(image.cycles), 1 << 62),
+            releases_gil=image.is_cancellable or bool(image.symbols),
             is_cancellable=image.is_cancellable,
             sequel=id(self.sequel) if self.sequel else None,
         )
@@ -116,10 +149,15 @@ class Executable(Native):
         ports = []
         for layout in types:
             dtype = np.dtype(layout.dtype.type)  # NumPy's own instance, which lives for good.
-            sizes = self._keep((ctypes.c_int64 * len(layout.shape))(*layout.shape))
-            size = _addressable(layout.nbytes)
-            ports.append(Port(id(dtype), dtype.num, len(layout.shape), sizes, size))
+            _addressable(dtype.itemsize * abs(math.prod(layout.shape)))
+            sizes = self._keep(_table(layout.shape))
+            ports.append(Port(id(dtype), dtype.num, len(layout.shape), sizes, dtype.itemsize))
         return self._keep((Port * len(ports))(*ports))
+
+    def attempt(self, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...] | None:
+        """The results, or None if it does not take these very arrays."""
+        results: tuple[np.ndarray, ...] | None = self._run(self, tuple(arrays))
+        return results
 
     def __call__(self, *arrays: Any) -> tuple[np.ndarray, ...]:
         results: tuple[np.ndarray, ...] | None = self._run(self, arrays)
@@ -127,11 +165,14 @@ class Executable(Native):
             if len(arrays) != len(self.image.arguments):
                 raise Error(f"expected {len(self.image.arguments)} arguments, not {len(arrays)}")
             converted = [
-                as_array(array, *layout, f"argument {position}")
-                for position, (array, layout) in enumerate(zip(arrays, self.image.arguments))
+                as_array(
+                    array, dtype, tuple(None if n == VARIES else n for n in shape), f"argument {at}"
+                )
+                for at, (array, (dtype, shape)) in enumerate(zip(arrays, self.image.arguments))
             ]
             results = self._run(self, tuple(converted))
-            assert results is not None
+            if results is None:
+                raise Error("there is not enough memory for arrays of these sizes")
         return results
 
     def retire(self) -> None:
@@ -155,11 +196,15 @@ class Executable(Native):
             np.frombuffer(record, dtype, 1, Status.values.offset + 8 * slot)[0]
             for slot, dtype in enumerate(message.dtypes)
         ]
-        raise Error(check_message(message.texts, values))
+        raise failure(check_message(message.texts, values), message.tag)
 
 
-def _is_long(image: Image) -> bool:
-    return image.cycles >= _LONG_CALL_CYCLES or image.is_cancellable or bool(image.symbols)
+def _sizes(layouts: Sequence[Layout]) -> list[int]:
+    return [size for layout in layouts for size in layout.shape]
+
+
+def _table(sizes: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
+    return (ctypes.c_int64 * len(sizes))(*sizes)
 
 
 def _addressable(size: int) -> int:
@@ -174,4 +219,4 @@ def _link(image: Image) -> Library:
         from ingot.runtime import custom_calls
 
         imports = {name: custom_calls.address_of(name) for name in image.symbols}
-    return Library(image.object_code, [image.entry], imports)
+    return Library(image.object_code, [image.entry, *filter(None, [image.measure])], imports)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -17,40 +16,42 @@ from ingot.runtime.inputs import Input
 from ingot.runtime.native.records import Native, Retired
 from ingot.runtime.native.support import support
 
-__all__ = ["Function", "Input", "Provisional", "RecompileWarning", "Specialisation"]
+__all__ = ["Function", "General", "Input", "RecompileWarning", "Specialisation"]
 
-Specialisation: TypeAlias = Callable[..., tuple[np.ndarray, ...]]
+Results: TypeAlias = tuple[np.ndarray, ...]
+Specialisation: TypeAlias = Callable[..., Results]
 Key: TypeAlias = tuple[tuple[np.dtype, tuple[int, ...]], ...]
+Place: TypeAlias = tuple[int, int]
+"""The position of an input, and one of its axes."""
+Specialise: TypeAlias = Callable[[Sequence[np.ndarray], frozenset[Place] | None], Specialisation]
+"""Gives code for some arrays. It leaves the given sizes open, or with None, those that it likes."""
 
 MOST_SPECIALISATIONS = 64
-_MOST_PROVISIONAL = 4096
-_RECENT_CALLS, _CALLS_TO_EARN_EXACT_CODE = 128, 32
 _COMPILES_BEFORE_WARNING = 10
+_TRIAL_SIZES = (64, 256, 16, 1024, 2)
+"""What an open size is taken to be, in turn, until the model accepts one."""
 
 
 class RecompileWarning(UserWarning):
-    """A function keeps meeting new shapes, and compiles for each."""
+    """A function keeps meeting shapes that its code does not serve, and compiles for each."""
 
 
-class Provisional:
-    """Serves shapes without code of their own, until they come often or a call fails."""
+class General(Protocol):
+    """A specialisation whose `is_general` is true serves many shapes, and says which."""
 
-    exact: Callable[[], Specialisation]
-    """Compiles what replaces it."""
-
-    def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        raise NotImplementedError
+    def attempt(self, arrays: Sequence[np.ndarray]) -> Results | None: ...
 
 
 class Function(Native):
     """Takes arrays by position or by name, and returns a dict or, with no `outputs`, a tuple.
 
-    `specialise` gets the arrays of the first call with new shapes. If it returns an `Executable`,
-    later calls with those shapes go straight to native code and never reach `__call__`.
+    `specialise` gets the arrays of a call that no code serves. If it returns an `Executable`,
+    later calls that this serves go straight to native code and never reach `__call__`.
     Without `has_order` the order of the inputs means nothing, so several must be given by name.
     """
 
     has_order = True
+    _general: tuple[General, ...] = ()
     _revision = 0
     """How many times it has had to forget its code."""
 
@@ -58,7 +59,7 @@ class Function(Native):
         self,
         inputs: Sequence[Input],
         outputs: Sequence[str] | None,
-        specialise: Callable[[Sequence[np.ndarray]], Specialisation],
+        specialise: Specialise,
     ) -> None:
         self.inputs = tuple(inputs)
         self.outputs = None if outputs is None else tuple(outputs)
@@ -66,8 +67,6 @@ class Function(Native):
         self.specialise = specialise
         self._names = tuple(port.name for port in self.inputs)
         self._specialisations: dict[Key, Specialisation] = {}
-        self._provisional: dict[Key, Provisional] = {}
-        self._recent: deque[int] = deque(maxlen=_RECENT_CALLS)
         self._compiles = 0
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
@@ -82,25 +81,33 @@ class Function(Native):
             raise _exhausted(error) from None
         return tuple(results) if self.outputs is None else dict(zip(self.outputs, results))
 
-    def _run(self, key: Key, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-        found = self._find(key) or self._specialise(key, arrays)
-        if isinstance(found, Provisional):
-            self._recent.append(id(found))
-            if self._recent.count(id(found)) < _CALLS_TO_EARN_EXACT_CODE or locks.compiling.is_busy:
-                try:
-                    return found(*arrays)
-                except Error:
-                    pass  # Exact code gives the message, or may need less memory.
-            found = self._specialise(key, arrays, is_exact=True)
+    def _run(self, key: Key, arrays: Sequence[np.ndarray]) -> Results | None:
+        """None means that another thread has added code meanwhile, which is worth trying."""
+        if found := self._specialisations.get(key):
+            return found(*arrays)
+        tried = self._general
+        for general in tried:
+            if (results := general.attempt(arrays)) is not None:
+                return results
+        with locks.compiling:
+            if self._general is not tried or key in self._specialisations:
+                return None
+            found = self._specialise(key, arrays, None)
+            self._compiles += 1
+        if self._compiles == _COMPILES_BEFORE_WARNING:
+            warnings.warn(self._describe_recompiles(key), RecompileWarning, stacklevel=3)
+        if _is_general(found):
+            if (results := cast(General, found).attempt(arrays)) is not None:
+                return results
+            found = self._specialise(key, arrays, frozenset())
         return found(*arrays)
 
-    def _find(self, key: Key) -> Specialisation | None:
-        return self._specialisations.get(key) or self._provisional.get(key)
-
-    def compile_for(self, /, *positional: Sequence[int], **named: Sequence[int]) -> None:
+    def compile_for(
+        self, /, *positional: Sequence[int | None], **named: Sequence[int | None]
+    ) -> None:
         """Compile for inputs of the given shapes now, so that the first call need not.
 
-        An input whose shape is fully known may be left out.
+        None stands for any size. An input whose shape is fully known may be left out.
         """
         fixed = {
             port.name: port.shape
@@ -108,20 +115,34 @@ class Function(Native):
             if port.shape is not None and None not in port.shape
         }
         shapes = self._arrange(positional, fixed | named, np.shape)
-        arrays = [port.convert(_blank(port, shape)) for port, shape in zip(self.inputs, shapes)]
-        try:
-            specialisation = self._specialise(_key(arrays), arrays, is_exact=True)
-        except (MemoryError, RecursionError) as error:
-            raise _exhausted(error) from None
-        if isinstance(specialisation, Executable):
-            specialisation.prepare()
+        places = frozenset(
+            (position, axis)
+            for position, shape in enumerate(shapes)
+            for axis, size in enumerate(shape if isinstance(shape, tuple | list) else ())
+            if size is None
+        )
+        failures = []
+        for trial in _TRIAL_SIZES if places else _TRIAL_SIZES[:1]:
+            arrays = [x.convert(_blank(x, shape, trial)) for x, shape in zip(self.inputs, shapes)]
+            try:
+                specialisation = self._specialise(_key(arrays), arrays, places)
+            except (MemoryError, RecursionError) as error:
+                raise _exhausted(error) from None
+            except Error as error:
+                failures.append(error)
+            else:
+                if isinstance(specialisation, Executable):
+                    specialisation.prepare()
+                return
+        raise failures[0]
 
     def forget(self) -> None:
         """Drop all code, because something that it was specialised on has changed."""
-        stale, self._specialisations, self._provisional = self._specialisations, {}, {}
+        stale = [*self._specialisations.values(), *self._general]
+        self._specialisations, self._general = {}, ()
         self._revision += 1
         self._route_to(())
-        for specialisation in stale.values():
+        for specialisation in stale:
             if isinstance(specialisation, Executable):
                 specialisation.retire()
 
@@ -161,56 +182,46 @@ class Function(Native):
         return Error(f"{problem}; the inputs are {names}" if names else f"{problem}; it takes none")
 
     def _specialise(
-        self, key: Key, arrays: Sequence[np.ndarray], is_exact: bool = False
+        self, key: Key, arrays: Sequence[np.ndarray], places: frozenset[Place] | None
     ) -> Specialisation:
         with locks.compiling:
-            if key in self._specialisations:
+            if not places and key in self._specialisations:
                 return self._specialisations[key]
-            specialisation = self._provisional.pop(key, None) or self._specialise_afresh(arrays)
-            if isinstance(specialisation, Provisional):
-                if not is_exact:
-                    if len(self._provisional) == _MOST_PROVISIONAL:
-                        del self._provisional[next(iter(self._provisional))]
-                    self._provisional[key] = specialisation
-                    return specialisation
-                specialisation = specialisation.exact()
+            specialisation = self._specialise_afresh(arrays, places)
             self._remember(key, specialisation)
-        if not is_exact:
-            self._compiles += 1
-            if self._compiles == _COMPILES_BEFORE_WARNING:
-                warnings.warn(self._describe_recompiles(), RecompileWarning, stacklevel=4)
         return specialisation
 
-    def _specialise_afresh(self, arrays: Sequence[np.ndarray]) -> Specialisation:
+    def _specialise_afresh(
+        self, arrays: Sequence[np.ndarray], places: frozenset[Place] | None
+    ) -> Specialisation:
         """What code is specialised on may change while it is being made."""
         while True:
-            revision, specialisation = self._revision, self.specialise(arrays)
+            revision, specialisation = self._revision, self.specialise(arrays, places)
             if revision == self._revision:
                 return specialisation
 
     def _remember(self, key: Key, specialisation: Specialisation) -> None:
-        kept = [*self._specialisations.items(), (key, specialisation)][-MOST_SPECIALISATIONS:]
-        self._specialisations = dict(kept)
+        """Exact code is tried first, and then the general code from the oldest and narrowest."""
+        if not _is_general(specialisation):
+            kept = [*self._specialisations.items(), (key, specialisation)]
+            self._specialisations = dict(kept[-MOST_SPECIALISATIONS:])
+        elif specialisation not in self._general:
+            self._general = (*self._general, cast(General, specialisation))[-MOST_SPECIALISATIONS:]
+        exact = (x for shapes, x in self._specialisations.items() if _takes(x, shapes))
         executables = tuple(
             found
-            for shapes, found in reversed(self._specialisations.items())
-            if isinstance(found, Executable) and self._is_direct(shapes, found)
+            for found in (*reversed([*exact]), *self._general)
+            if isinstance(found, Executable)
+            and (self.outputs is None or len(self.outputs) == len(found.image.results))
         )
         self._route_to(executables)
         if executables and type(self).__call__ is Function.__call__:
             support().accelerate(type(self))
 
-    def _is_direct(self, key: Key, executable: Executable) -> bool:
-        """Whether it takes and gives just what the function does, as the wrapper assumes."""
-        image = executable.image
-        return image.arguments == key and (
-            self.outputs is None or len(self.outputs) == len(image.results)
-        )
-
-    def _describe_recompiles(self) -> str:
+    def _describe_recompiles(self, latest: Key) -> str:
         changes = []
         for position, port in enumerate(self.inputs):
-            shapes = [key[position][1] for key in self._specialisations]
+            shapes = [key[position][1] for key in (*self._specialisations, latest)]
             if len(set(map(len, shapes))) > 1:
                 changes.append(f"the rank of {port.name!r}")
                 continue
@@ -221,17 +232,26 @@ class Function(Native):
                     )
         return (
             f"this function has been compiled {self._compiles} times, because of changes in"
-            f" {', '.join(changes) or 'the types of its inputs'}; pad or resize inputs to a few"
-            " shapes, and call compile_for with those to compile them ahead"
+            f" {', '.join(changes) or 'the types of its inputs'}; `ingot inspect` names the node"
+            " that needs to know a size"
         )
 
     def __getstate__(self) -> dict[str, Any]:
         """Code stays behind, and is compiled again for whichever machine unpickles this."""
-        return self.__dict__ | {"_specialisations": {}, "_provisional": {}, "_compiles": 0}
+        return self.__dict__ | {"_specialisations": {}, "_general": (), "_compiles": 0}
 
     def __repr__(self) -> str:
         outputs = "" if self.outputs is None else f" -> {', '.join(self.outputs)}"
         return f"<{type(self).__name__}({', '.join(self._names)}){outputs}>"
+
+
+def _is_general(specialisation: Specialisation) -> bool:
+    return getattr(specialisation, "is_general", False)
+
+
+def _takes(specialisation: Specialisation, key: Key) -> bool:
+    """Whether it is native code that takes just what the function does, as the wrapper assumes."""
+    return isinstance(specialisation, Executable) and specialisation.image.arguments == key
 
 
 def _exhausted(error: Exception) -> Error:
@@ -244,9 +264,10 @@ def _key(arrays: Sequence[np.ndarray]) -> Key:
     return tuple([(array.dtype, array.shape) for array in arrays])
 
 
-def _blank(port: Input, shape: Sequence[int]) -> np.ndarray:
+def _blank(port: Input, shape: Sequence[int | None], trial: int) -> np.ndarray:
     dtype = np.dtype(np.float32) if port.numpy_dtype is None else port.numpy_dtype
     try:
-        return np.full(shape, b"", object) if dtype.hasobject else np.zeros(shape, dtype)
+        sizes = [trial if size is None else size for size in shape]
+        return np.full(sizes, b"", object) if dtype.hasobject else np.zeros(sizes, dtype)
     except (TypeError, ValueError, MemoryError) as error:
         raise Error(f"{shape!r} cannot be the shape of {port.name!r}: {error}") from None

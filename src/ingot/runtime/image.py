@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,18 +14,19 @@ from ingot.runtime.options import Options
 
 if TYPE_CHECKING:
     from ingot.hlo import ArrayType, Computation, Program, Value
+    from ingot.hlo.sizes import Symbol
 
 _MOST_COUNTERS = 16
 _counters: dict[tuple[bytes, str], Image] = {}
 
 
+VARIES = -1
+"""In a layout, a size that each call settles."""
+
+
 class Layout(NamedTuple):
     dtype: np.dtype
     shape: tuple[int, ...]
-
-    @property
-    def nbytes(self) -> int:
-        return self.dtype.itemsize * math.prod(self.shape)
 
 
 class Message(NamedTuple):
@@ -34,6 +34,7 @@ class Message(NamedTuple):
 
     texts: tuple[str, ...]
     dtypes: tuple[np.dtype, ...]
+    tag: str
 
 
 class Image(NamedTuple):
@@ -41,6 +42,8 @@ class Image(NamedTuple):
 
     object_code: bytes
     entry: str
+    measure: str
+    has_result_sizes: bool
     symbols: tuple[str, ...]
     arguments: tuple[Layout, ...]
     results: tuple[Layout, ...]
@@ -57,7 +60,13 @@ class Image(NamedTuple):
     """What advances the program's counters, once it has succeeded."""
 
 
-def image_of(program: Program, variable_count: int, options: Options) -> Image:
+def image_of(
+    program: Program,
+    variable_count: int,
+    options: Options,
+    example: Mapping[Symbol, int] | None = None,
+    is_keyed_by_example: bool = False,
+) -> Image:
     """Compile a program whose last parameters are variables, unless the disk cache has it."""
     from ingot.hlo.fingerprint import fingerprint
     from ingot.passes.counters import split_counters
@@ -67,12 +76,14 @@ def image_of(program: Program, variable_count: int, options: Options) -> Image:
     weights = frozenset(position for position in program.weights if position >= first)
     program = dataclasses.replace(program, weights=weights)
     key = f"image {fingerprint(program).hex()} {first} {options.key}" if options.cache_dir else ""
+    if key and is_keyed_by_example:
+        key += f" {example}"
     image: Image | None = options.cache.get(key)
     if image is None:
         with locks.compiling:
             rest, counting = split_counters(program)
             sequel = counter_image(counting, first, options) if counting else None
-            image = _compile(rest, first, options, sequel)
+            image = _compile(rest, first, options, sequel, example)
         options.cache.put(key, image)
     return image
 
@@ -96,17 +107,25 @@ def counter_image(counting: Program, first: int, options: Options) -> Image:
     return image
 
 
-def _compile(program: Program, first: int, options: Options, sequel: Image | None = None) -> Image:
+def _compile(
+    program: Program,
+    first: int,
+    options: Options,
+    sequel: Image | None = None,
+    example: Mapping[Symbol, int] | None = None,
+) -> Image:
     from ingot.cpu.compiler import compile_program
 
     compiled, computation = (
-        compile_program(program, options.target, options.threads),
+        compile_program(program, options.target, options.threads, example=example),
         program.computation,
     )
     used = {at for at, x in enumerate(computation.parameters) if computation.users[x]}
     return Image(
         compiled.object_code,
         compiled.entry,
+        compiled.measure,
+        program.has_result_sizes,
         compiled.symbols,
         layouts(program.parameter_types[:first]),
         layouts(program.result_types),
@@ -118,8 +137,11 @@ def _compile(program: Program, first: int, options: Options, sequel: Image | Non
         tuple(position - first for position in program.updates),
         tuple(position - first for position in compiled.prepared_from),
         Deferred(compiled.prepare),
-        tuple(Message(x.texts, tuple(dtype.numpy for dtype in x.dtypes)) for x in compiled.checks),
-        compiled.workspace_bytes,
+        tuple(
+            Message(x.texts, tuple(dtype.numpy for dtype in x.dtypes), x.tag)
+            for x in compiled.checks
+        ),
+        0 if compiled.measure else compiled.workspace_bytes,
         compiled.is_threaded,
         compiled.is_cancellable,
         compiled.cycles,
@@ -128,4 +150,7 @@ def _compile(program: Program, first: int, options: Options, sequel: Image | Non
 
 
 def layouts(types: Iterable[ArrayType]) -> tuple[Layout, ...]:
-    return tuple(Layout(x.dtype.numpy, x.shape) for x in types)
+    return tuple(
+        Layout(x.dtype.numpy, tuple(n if isinstance(n, int) else VARIES for n in x.shape))
+        for x in types
+    )

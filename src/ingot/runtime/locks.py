@@ -34,13 +34,6 @@ class _RefusableLock:
         finally:
             self._thread.is_refused = outer
 
-    @property
-    def is_busy(self) -> bool:
-        """Whether another thread has it, so that work which can wait need not wait for it."""
-        if is_free := self._lock.acquire(blocking=False):
-            self._lock.release()
-        return not is_free
-
 
 class _ThreadState(threading.local):
     depth, is_refused = 0, False

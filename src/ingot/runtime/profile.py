@@ -17,6 +17,7 @@ from ingot.cpu.emit.report import read_ticks
 from ingot.cpu.llvm import machine
 from ingot.cpu.llvm.code import Code, Module
 from ingot.errors import Error
+from ingot.hlo.sizes import bind_symbols, bound_of, substitute
 from ingot.runtime import custom_calls, locks, memory
 from ingot.runtime.deferred import Deferred
 from ingot.runtime.loader import Library
@@ -48,20 +49,32 @@ def profile(
         modules.append(module)
         return machine.object_code(module)
 
+    example = bind_symbols((x.shape, y.shape) for x, y in zip(program.parameter_types, arrays))
+
+    def most(size: int) -> int:
+        return substitute(bound_of(size, frozenset(example)), example)
+
     with locks.compiling:
         compiled = compile_program(
-            program, options.target, options.threads, is_timed=True, assemble=assemble
+            program,
+            options.target,
+            options.threads,
+            is_timed=True,
+            assemble=assemble,
+            example=example,
         )
     imports = {name: custom_calls.address_of(name) for name in compiled.symbols}
     library = Library(compiled.object_code, [compiled.entry], imports)
     sources = [Variable(arrays[at]) for at in compiled.prepared_from]
     weights = Weights(Deferred(compiled.prepare), sources)
     weights.refresh()
-    results = [np.empty(x.shape, x.dtype.numpy) for x in program.result_types]
+    results = [np.empty([*map(most, x.shape)], x.dtype.numpy) for x in program.result_types]
+    sizes = [np.array([n for x in group for n in x.shape], np.int64) for group in (arrays, results)]
     slab = memory.Slab(sum(round_up(x.nbytes) for x in (*arrays, *results)))
-    groups = [[*map(slab.add, group)] for group in (arrays, results)] + [weights.arrays]
+    groups = [[*map(slab.add, group), own] for group, own in zip((arrays, results), sizes)]
+    groups.append(weights.arrays)
     tables = [(ctypes.c_void_p * len(group))(*map(memory.address_of, group)) for group in groups]
-    workspace = memory.allocate(compiled.workspace_bytes, is_hot=True)
+    workspace = memory.allocate(most(compiled.workspace_bytes), is_hot=True)
     status = np.zeros(abi.STATUS_BYTES // 8 + 2 * (len(compiled.kernels) + 1), np.int64)
     rest = (
         memory.address_of(workspace),
@@ -85,7 +98,7 @@ def profile(
         (replace(site, runs=float(count)), float(ticks * tick))
         for site, (ticks, count) in zip(compiled.kernels, counted)
     ]
-    return Profile(float(whole * tick), kernels, compiled.workspace_bytes, modules[0])
+    return Profile(float(whole * tick), kernels, len(workspace), modules[0])
 
 
 def _seconds_per_tick(options: Options) -> float:

@@ -41,10 +41,7 @@ class Context:
 
         A call in which it does not is translated again, and the answer is no from then on.
         """
-        may_guess = self.translator.room.may_guess(f"{self.node}: {complaint}")
-        if may_guess:
-            self.check(ok, complaint)
-        return may_guess
+        return self.translator.guess(ok, complaint)
 
     def maybe_constant(self, value: Value) -> np.ndarray | None:
         """The elements of `value`, if they are known without specialising the program."""
@@ -54,12 +51,17 @@ class Context:
         """The elements of `value`. If they depend on the call, the program is specialised."""
         return self.translator.constant(value)
 
-    def bound(self, size: Value) -> int | None:
-        """A power of two that an s32 scalar is within, if the program can be specialised on it."""
-        builder = self.translator.builder
-        if self.translator.runner is None or builder.traces or builder.guard is not None:
-            return None
-        return self.translator.tighten(size)
+    def sizes(self, value: Value) -> np.ndarray:
+        """The elements of an integer array, which are symbolic where they vary."""
+        return self.translator.sizes(value)
+
+    def size(self, count: Value | hlo.Size, most: hlo.Size) -> hlo.Size:
+        """An integer scalar that lies in [0, most], as a size."""
+        return self.translator.builder.size_of(count, most)
+
+    def leading(self, x: Value, count: Value | hlo.Size, axis: int = 0) -> Value:
+        """The first `count` elements along an axis."""
+        return self.translator.builder.leading(x, count, axis)
 
     def state(self, initial: np.ndarray | None) -> Variable:
         """A variable that belongs to this node, and holds `initial` before the first call.
@@ -81,6 +83,6 @@ class Context:
         """Run `function` in each call, on the arrays of `inputs`, which are values or `Host`s.
 
         It returns a sequence of arrays. Those of objects come back as `Host`s, and the others as
-        values. What follows is specialised on their shapes.
+        values. Their sizes are symbolic once they have differed between calls.
         """
         return self.translator.on_host(function, inputs)

@@ -15,11 +15,11 @@ import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo import ArrayType, Bounded, Value
+from ingot.hlo import ArrayType, Value
+from ingot.hlo.sizes import Size, greatest, same
 from ingot.tf.formats import tensors
 from ingot.tf.graph.builder import Unstructured
 from ingot.tf.graph.nodes import Node, element_type
-from ingot.tf.graph.room import Room
 from ingot.tf.host import deferred
 from ingot.tf.values import ABSENT, Host, describe
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ingot.tf.graph.translator import Translator
 
 Index = int | Value
+"""An index or a length that varies is a scalar, even if it is a symbolic size."""
 
 MOST_LOOSE_ITEMS = 1 << 16
 """A longer list starts packed."""
@@ -49,9 +50,14 @@ def merge_shapes(first: tensors.Shape, second: tensors.Shape) -> tensors.Shape:
     return tuple(b if a is None else a for a, b in pairs)
 
 
+def _is_alike(item: Value, type: ArrayType) -> bool:
+    return item.dtype is type.dtype and hlo.same_shape(item.shape, type.shape)
+
+
 def as_index(translator: Translator, index: Index) -> Index:
     if isinstance(index, int):
         return index
+    index = hlo.as_value(index)
     known = translator.folder.fold(index)
     return index.reshape([]).astype(hlo.s32) if known is None else int(known.item())
 
@@ -167,7 +173,7 @@ class LooseList(TensorList):
 
     def packed(self) -> PackedList | None:
         given = [item for item in self.items if item is not None and item is not ABSENT]
-        if not all(isinstance(x, Value) and x.type == given[0].type for x in given):
+        if not all(isinstance(x, Value) and _is_alike(x, given[0].type) for x in given):
             return None
         count = len(self.items)
         packed = PackedList(self.dtype, self.element_shape, count, self.limit, count)
@@ -191,14 +197,14 @@ class LooseList(TensorList):
             return translator.on_host(lambda *rows: [np.stack(rows)], items)[0]
         if not items:
             return hlo.expand_dims(self.zeros(shape), 0)[:0]
-        if len(shapes := {item.shape for item in items}) > 1:
-            raise Error(f"elements of different shapes cannot be stacked: {sorted(shapes)}")
+        if any(item.shape != items[0].shape for item in items):
+            shapes = sorted({item.shape for item in items})
+            raise Error(f"elements of different shapes cannot be stacked: {shapes}")
         return hlo.stack(items)
 
     def filled_in(self, translator: Translator, shape: tensors.Shape = None) -> list[Any]:
-        """The elements with their true shapes, and zeros for those that were never set."""
+        """The elements, with zeros for those that were never set."""
         items = [deferred.computed(translator, item) for item in self.items]
-        items = [translator.settle(x) if isinstance(x, Bounded) else x for x in items]
         if all(item is not None for item in items):
             return items
         zeros = self.zeros(shape, *(item.shape for item in items if isinstance(item, Value | Host)))
@@ -225,13 +231,13 @@ class Hold:
     """A loop's hold on a list, whose capacity then stays as it is."""
 
     loop: Node
-    most_grown: int = 0
+    most_grown: Size = 0
     """The most elements that one step may add, to the list or to any made from it."""
 
 
 @dataclass(frozen=True, eq=False)
 class PackedList(TensorList):
-    capacity: int
+    capacity: Size
     buffer: Value | None = None
     """`capacity` elements, or None while none has been set."""
     repeated: Value | None = None
@@ -241,8 +247,9 @@ class PackedList(TensorList):
     """The most elements that may have been added in the current step of a loop."""
 
     @staticmethod
-    def of(rows: Value, length: Index, element_shape: tensors.Shape = None) -> PackedList:
+    def of(rows: Value, element_shape: tensors.Shape = None) -> PackedList:
         merge_shapes(element_shape, rows.shape[1:])
+        length = rows.shape[0] if isinstance(rows.shape[0], int) else hlo.constant(rows.shape[0])
         return PackedList(rows.dtype.numpy, element_shape, length, None, rows.shape[0], rows)
 
     def filled(self, element: ArrayType) -> Value:
@@ -257,17 +264,17 @@ class PackedList(TensorList):
 
     def grown_to(self, grown: int) -> PackedList:
         if self.hold is not None:
-            self.hold.most_grown = max(self.hold.most_grown, grown)
+            self.hold.most_grown = greatest(self.hold.most_grown, grown)
         return replace(self, grown=grown)
 
     def with_capacity(self, capacity: int) -> PackedList:
-        if self.buffer is None or capacity == self.capacity:
+        if self.buffer is None or same(capacity, self.capacity):
             return replace(self, capacity=capacity)
         buffer = hlo.pad_axis(self.buffer, 0, 0, 0, capacity - self.capacity)
         return replace(self, capacity=capacity, buffer=buffer)
 
     def loose(self, translator: Translator) -> LooseList:
-        length = min(known_index(translator, self.length), self.capacity)
+        length = int(min(known_index(translator, self.length), self.capacity))
         items = [None if self.buffer is None else self.buffer[at] for at in range(length)]
         return LooseList(self.dtype, self.element_shape, length, self.limit, tuple(items))
 
@@ -276,24 +283,20 @@ class PackedList(TensorList):
 
     def stacked(self, translator: Translator, shape: tensors.Shape = None) -> Any:
         buffer = self.filled(self.zeros(shape).type) if self.buffer is None else self.buffer
-        return translator.bounded(buffer, (self.length, *buffer.shape[1:]))
+        return translator.builder.leading(buffer, self.length)
 
     def _get(self, translator: Translator, index: Index, shape: tensors.Shape) -> Any:
         if self.repeated is not None:
             return self.repeated
         if self.buffer is None:
             return self.zeros(shape)
-        buffer = self.with_capacity(max(self.capacity, 1)).buffer
+        buffer = self.with_capacity(greatest(self.capacity, 1)).buffer
         assert buffer is not None
-        if isinstance(index, int):
-            return buffer[min(index, buffer.shape[0] - 1)]
         return hlo.squeeze(hlo.dynamic_slice_axis(buffer, 0, index, 1), 0)
 
     def _set(self, translator: Translator, index: Index, item: Any, grow: bool) -> TensorList:
         if not deferred.is_text(item):
             item = deferred.computed(translator, item)
-        if isinstance(item, Bounded):
-            item = translator.settle(item)
         if item is ABSENT and self.buffer is not None:
             item = hlo.full(self.buffer.shape[1:], 0, self.buffer.dtype)
         if not isinstance(item, Value) or not self._takes(item):
@@ -301,7 +304,7 @@ class PackedList(TensorList):
                 raise Unstructured
             return self.loose(translator)._set(translator, index, item, grow)
         roomy = self._reaching(translator, index) if grow else self
-        roomy = roomy.with_capacity(max(roomy.capacity, 1))
+        roomy = roomy.with_capacity(greatest(roomy.capacity, 1))
         repeated = self._still_repeated(translator, item) if index is self.length else None
         return replace(roomy, buffer=roomy.with_row(index, item), repeated=repeated)
 
@@ -317,11 +320,17 @@ class PackedList(TensorList):
             or not (is_first or self.repeated is not None)
         ):
             return None
-        if (known := translator.folder.fold(item)) is None:
+        known = translator.folder.sizes(item)
+        if known is None or translator.unknown_symbols(known.flat):
             return None
         if self.repeated is None:
-            return hlo.constant(known)
-        return self.repeated if np.array_equal(known, hlo.evaluate(self.repeated)) else None
+            return hlo.constant(known, item.dtype)
+        earlier = np.asarray(translator.folder.sizes(self.repeated))
+        return (
+            self.repeated
+            if hlo.same_shape(*(x.ravel().tolist() for x in (known, earlier)))
+            else None
+        )
 
     def _reaching(self, translator: Translator, index: Index) -> PackedList:
         """The list made long enough to have `index`."""
@@ -332,15 +341,17 @@ class PackedList(TensorList):
             length = index + 1 if is_push else hlo.maximum(self.length, index + 1)
         longer = replace(self, length=length)
         if self.hold is not None:
-            translator.builder.check(index < self.capacity, Room.message(self.hold.loop))
+            has_space = hlo.as_value(index, hlo.s32).astype(hlo.s64) < self.capacity
+            translator.builder.check_capacity(has_space, self.hold.loop)
             return longer.grown_to(self.grown + 1)
         if isinstance(index, int):
             most = index
         elif is_push:
             most = self.capacity
         else:
-            most = translator.folder.upper_bound(index) or known_index(translator, index)
-        return longer.with_capacity(max(self.capacity, most + 1))
+            most = translator.builder.upper_bound(index)  # type: ignore[assignment]
+            most = translator.sizes(index).item() if most is None else most
+        return longer.with_capacity(greatest(self.capacity, most + 1))
 
     def _shortened(self, length: Index) -> TensorList:
         return replace(self, length=length)

@@ -9,9 +9,11 @@ to every error, so a kernel just raises `Error` for what it can see at compile t
 
 **Inputs** are the positional parameters, in the op's order and under any names.
 
-    Value           an array with a static shape
+    Value           an array. Its sizes may be symbolic, and behave as integers; see below.
+    Sizes           a NumPy array of integers that decide a shape. Where some vary, it is an array
+                    of objects, and those are symbolic.
     Const           a NumPy array. Where it depends on the program's inputs, the program is
-                    specialised on its value, so ask only for what decides a shape.
+                    specialised on its value, so ask only for an axis or the like.
     Variable        a resource or reference variable, with `read()` and `write(value)`
     Host            a tensor of strings, or anything else that only Python holds
     list[...]       any number of one of these. Several lists share the inputs equally.
@@ -28,15 +30,16 @@ are used. A default must be TensorFlow's own, since SavedModels drop attributes 
     shape               a tuple with None for each unknown size, or None for an unknown rank
 
 **Outputs** are returned as one value, a sequence of them, or None. A NumPy array becomes a
-constant. Where the size depends on the data, return `hlo.Bounded(padded, sizes)`: an array as
-large as the result can be, and an integer or s32 scalar for each of its true sizes. An op with
+constant. Where the size depends on the data, make an array as large as the result can be, and
+return `context.leading(array, count)`. An op with
 several output arguments names them in `outputs`. One that is a list, and not the last, also names
 the attribute that counts it, as in `"indices[num_sparse]"`.
 
 **A parameter annotated `Context`**, by convention the first, is not an input. It offers:
 
     context.check(ok, "index ", i, " is not in [0, ", n, ")")    a run-time check
-    context.bound(size)              a bound on a run-time size, where one can be specialised on
+    context.leading(array, count)    the first `count` rows, where that is a run-time scalar
+    context.sizes(value)             the array, as for `Sizes`
     context.guess(ok, complaint)     whether to rely on something that usually holds
     context.maybe_constant(value)    the array if it is known already, and otherwise None
     context.constant(value)          the array, as for `Const`
@@ -45,6 +48,10 @@ the attribute that counts it, as in `"indices[num_sparse]"`.
     context.builder                  for custom calls, and for loops that hold checks
     context.on_host(function, ...)   runs Python on arrays, between stages of compiled code
     context.op, context.name         the node's op and name
+
+**A symbolic size** does arithmetic like an integer. Anything that needs its value, such as `range`,
+`int` or NumPy, still works, but ties the code to that value, as a comparison ties it to the answer.
+`ingot.hlo.sizes` has the forms that do not: `least`, `greatest`, `same` and `at_most`.
 
 **An overload**, `@kernel("AddN", on=TensorList)`, is tried first when any input is of that class.
 It may return `NotImplemented` to decline, and `context.plain(*inputs)` runs the ordinary kernel.
@@ -69,9 +76,20 @@ from ingot.lazy import cached_property
 from ingot.tf.context import Context
 from ingot.tf.values import Function, Host, Variable
 
-__all__ = ["Const", "Context", "Function", "Host", "Kernel", "Variable", "kernel", "kernels"]
+__all__ = [
+    "Const",
+    "Context",
+    "Function",
+    "Host",
+    "Kernel",
+    "Sizes",
+    "Variable",
+    "kernel",
+    "kernels",
+]
 
 Const: TypeAlias = Annotated[np.ndarray, "known at compile time"]
+Sizes: TypeAlias = Annotated[np.ndarray, "integers or symbolic sizes"]
 
 _Implementation = TypeVar("_Implementation", bound=Callable[..., Any])
 
@@ -150,9 +168,8 @@ def _as_input(parameter: inspect.Parameter) -> Input:
     is_list = typing.get_origin(kind) in (list, Sequence)
     if is_list:
         kind = typing.get_args(kind)[0]
-    return Input(
-        Const if kind == Const else kind, is_list, parameter.default is not parameter.empty
-    )
+    kind = next((alias for alias in (Const, Sizes) if kind == alias), kind)
+    return Input(kind, is_list, parameter.default is not parameter.empty)
 
 
 def _without_none(annotation: Any) -> Any:

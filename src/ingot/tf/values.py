@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
-from ingot.hlo import Bounded, Value
+from ingot.hlo import Value
 from ingot.tf.formats.tensors import FunctionReference as Function
 
 __all__ = ["ABSENT", "Cell", "Function", "Host", "Variable", "describe"]
@@ -95,8 +95,6 @@ def describe(value: Any) -> str:
     match value:
         case Value():
             return str(value.type)
-        case Bounded():
-            return f"at most {value.padded.type}"
         case Host():
             return f"string[{','.join(map(str, value.shape))}]"
     return f"a {type(value).__name__}"

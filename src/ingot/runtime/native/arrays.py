@@ -42,7 +42,7 @@ def emit_accepts(module: Module) -> Register:
         both = array["sizes"], port["sizes"]
         with each(code, rank) as axis:
             actual, wanted = (code.load(code.offset(sizes, axis, s64), s64) for sizes in both)
-            return_if(code, actual.ne(wanted), 0)
+            return_if(code, actual.ne(wanted) & (wanted >= 0), 0)
     code.return_(code.int64(1))
     return code.finish("accepts")
 
@@ -65,13 +65,14 @@ def emit_take_block(module: Module) -> Register:
 
 
 def emit_new_result(module: Module) -> Register:
-    """`new_result(port)`: an array of that type, with arbitrary contents."""
-    code = PythonCode(module, [None])
-    port = Record(code, Port, code.parameters[0])
+    """`new_result(port, sizes)`: an array of that type and shape, with arbitrary contents."""
+    code = PythonCode(module, [None, None])
+    port, sizes = Record(code, Port, code.parameters[0]), code.parameters[1]
+    size = _bytes(code, port, sizes)
     block, data, flags = Local(code, code.null), Local(code, code.null), Local(code, 0)
-    is_large = port["bytes"] >= BLOCKS_FROM
+    is_large = size >= BLOCKS_FROM
     with code.when(is_large):
-        taken = code.call(emit_take_block(module), None, port["bytes"], code.int64(0))
+        taken = code.call(emit_take_block(module), None, size, code.int64(0))
         block.value = code.checked(taken)
         data.value = code.data_of(taken)
         flags.value = code.int64(DENSE_AND_ALIGNED | WRITABLE)
@@ -81,7 +82,7 @@ def emit_new_result(module: Module) -> Register:
         code.process["array_type"],
         code.hold(port["dtype"]),
         code.convert(port["rank"], s32),
-        port["sizes"],
+        sizes,
         code.null,
         data.value,
         code.convert(flags.value, s32),
@@ -92,3 +93,31 @@ def emit_new_result(module: Module) -> Register:
         code.call("PyArray_SetBaseObject", s32, array, block.value)
     code.return_(array)
     return code.finish("new_result")
+
+
+def emit_trimmed(module: Module) -> Register:
+    """`trimmed(port, array, sizes)`: a new reference to a fresh result in its true, smaller shape.
+
+    It is a copy if the result would otherwise keep far more memory alive than it shows.
+    """
+    code = PythonCode(module, [None] * 3)
+    port, array = (Record(code, *pair) for pair in zip((Port, Array), code.parameters))
+    sizes, held = code.parameters[2], _bytes(code, port, array["sizes"])
+    stride = Local(code, port["itemsize"])
+    with each(code, port["rank"]) as number:
+        axis = port["rank"] - 1 - number
+        size = code.load(code.offset(sizes, axis, s64), s64)
+        code.store(code.offset(array["sizes"], axis, s64), size)
+        code.store(code.offset(array["strides"], axis, s64), stride.value)
+        stride.value = stride.value * size
+    with code.when((held >= BLOCKS_FROM) & (stride.value < held >> 2)):
+        code.return_(code.call("PyArray_NewCopy", None, array.address, code.constant(0, s32)))
+    code.return_(code.hold(array.address))
+    return code.finish("trimmed")
+
+
+def _bytes(code: PythonCode, port: Record, sizes: Register) -> Register:
+    total = Local(code, port["itemsize"])
+    with each(code, port["rank"]) as axis:
+        total.value = total.value * code.load(code.offset(sizes, axis, s64), s64)
+    return total.value

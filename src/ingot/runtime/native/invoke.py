@@ -10,18 +10,20 @@ from ingot.hlo.types import s32, s64
 from ingot.runtime.native.arrays import emit_take_block
 from ingot.runtime.native.cpython import PythonCode
 from ingot.runtime.native.interrupts import interruptible, pass_on_interrupt
-from ingot.runtime.native.records import Prepared, Status
+from ingot.runtime.native.records import Needs, Prepared, Status
 from ingot.runtime.native.turns import allocate_requests, turn
 
 _STACK_WORKSPACE_BYTES = 16 << 10
+_LONG_CALL_CYCLES = 30_000
+"""Shorter calls keep the GIL, since handing it to another thread and back costs as much."""
 
 
 def emit_invoke(module: Module) -> Register:
-    """`invoke(executable, arguments, results)`: returns null if it raised.
+    """`invoke(executable, arguments, results, needs)`: returns null if it raised.
 
     `arguments` has room for the variables' addresses after those of the inputs.
     """
-    code = PythonCode(module, [None, None, None])
+    code = PythonCode(module, [None] * 4)
     executable = code.parameters[0]
     plan = code.plan_of(executable)
     status = Record(code, Status, code.allocate(STATUS_BYTES, ALIGNMENT))
@@ -46,8 +48,9 @@ def emit_invoke(module: Module) -> Register:
 
 
 def _emit_invoke_in_turn(module: Module) -> Register:
-    code = PythonCode(module, [None, None, None, None, s64])
-    executable, arguments, results, status_address, version = code.parameters
+    code = PythonCode(module, [*[None] * 5, s64])
+    executable, arguments, results, needs_address, status_address, version = code.parameters
+    needs = Record(code, Needs, needs_address)
     plan, status = code.plan_of(executable), Record(code, Status, status_address)
     with code.when(plan["is_retired"].ne(0), is_rare=True):
         code.run("PyErr_SetNone", code.process["retired"])
@@ -62,9 +65,9 @@ def _emit_invoke_in_turn(module: Module) -> Register:
 
     block = Local(code, code.null)
     workspace = Local(code, code.allocate(_STACK_WORKSPACE_BYTES, ALIGNMENT))
-    needs_block = plan["workspace_bytes"] > _STACK_WORKSPACE_BYTES
+    needs_block = needs["workspace_bytes"] > _STACK_WORKSPACE_BYTES
     with code.when(needs_block):
-        taken = code.call(emit_take_block(module), None, plan["workspace_bytes"], code.int64(1))
+        taken = code.call(emit_take_block(module), None, needs["workspace_bytes"], code.int64(1))
         block.value = code.checked(taken)
         workspace.value = code.data_of(taken)
 
@@ -77,7 +80,8 @@ def _emit_invoke_in_turn(module: Module) -> Register:
         with code.without_gil(), interruptible(code, code.process, status, is_cancellable):
             return enter()
 
-    (status["outcome"],) = code.choose(plan["releases_gil"].ne(0), enter_without_gil, enter)
+    is_long = plan["releases_gil"].ne(0) | (needs["cycles"] >= _LONG_CALL_CYCLES)
+    (status["outcome"],) = code.choose(is_long, enter_without_gil, enter)
     with code.when(needs_block):
         code.drop(block.value)
     code.return_(code.none)

@@ -34,14 +34,14 @@ class Binding(Structure):
 
 
 class Port(Structure):
-    """The type of an argument or a result."""
+    """The type of an argument or a result. A size that varies is negative."""
 
     _fields_ = (
         ("dtype", c_void_p),
         ("type_number", c_int64),
         ("rank", c_int64),
         ("sizes", c_void_p),
-        ("bytes", c_int64),
+        ("itemsize", c_int64),
     )
 
 
@@ -66,7 +66,13 @@ class Plan(Structure):
         ("prepared", c_void_p),
         ("entry", c_void_p),
         ("pool", c_void_p),
-        ("workspace_bytes", c_int64),
+        ("measure", c_void_p),
+        ("argument_size_count", c_int64),
+        ("result_size_count", c_int64),
+        ("result_sizes", c_void_p),
+        ("has_result_sizes", c_int64),
+        ("workspace_bytes", c_int64),  # This and the next are the `Needs`, if no size varies.
+        ("cycles", c_int64),
         ("releases_gil", c_int64),
         ("is_cancellable", c_int64),
         ("sequel", c_void_p),
@@ -74,29 +80,10 @@ class Plan(Structure):
     )
 
 
-class Run(Structure):
-    """Tiles of one size, end to end. Each thread that shares them has a workspace of its own."""
+class Needs(Structure):
+    """What `measure` finds that one call takes."""
 
-    _fields_ = (
-        ("entry", c_void_p),
-        ("weights", c_void_p),
-        ("workspace_bytes", c_int64),
-        ("rows", c_int64),
-        ("first_row", c_int64),
-        ("tiles", c_int64),
-        ("threads", c_int64),
-    )
-
-
-class Cover(Structure):
-    """A batch that runs cover. `row_bytes` has a step for each parameter, and then each result."""
-
-    _fields_ = (
-        ("run_count", c_int64),
-        ("parameter_count", c_int64),
-        ("result_count", c_int64),
-        ("row_bytes", c_void_p),
-    )
+    _fields_ = (("workspace_bytes", c_int64), ("cycles", c_int64))
 
 
 class Status(Structure):

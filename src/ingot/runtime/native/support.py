@@ -17,7 +17,7 @@ from ingot.runtime.loader import Library, Resident
 from ingot.runtime.native.records import Process, Retired
 
 # Positions in NumPy's table of C functions, which never change.
-_NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_NUMPY_FUNCTIONS = {"PyArray_NewCopy": 85, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 _PARAMETERS: dict[str, list[Any]] = {
     "run": [py_object, py_object],
     "in_turn": [c_void_p, c_int64, py_object],
@@ -36,7 +36,7 @@ class Support:
             id(np.ndarray), id(memory.blocks), id(memory.new_block), id(Retired)
         )
         imports = {"process": ctypes.addressof(self._process), **_numpy_functions()}
-        self.library = Library(object_code, ["call", "run_tiles", *_PARAMETERS], imports)
+        self.library = Library(object_code, ["call", *_PARAMETERS], imports)
         functions = {
             name: PYFUNCTYPE(py_object, *parameters)(self.library.addresses[name])
             for name, parameters in _PARAMETERS.items()

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
+from collections.abc import Callable
+
 from ingot.cpu.llvm.code import Module
 from ingot.cpu.llvm.machine import object_code
-from ingot.cpu.llvm.record import Local, Record, each
+from ingot.cpu.llvm.record import Local, Record, each, return_if
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.target import baseline_target
 from ingot.hlo.types import s32, s64
-from ingot.runtime.native.arrays import emit_accepts, emit_new_result
-from ingot.runtime.native.cpython import PythonCode
+from ingot.runtime.native.arrays import emit_accepts, emit_new_result, emit_trimmed
+from ingot.runtime.native.cpython import Array, PythonCode
 from ingot.runtime.native.invoke import emit_invoke
-from ingot.runtime.native.records import Port
-from ingot.runtime.native.tiles import export_run_tiles
+from ingot.runtime.native.records import Needs, Port
 from ingot.runtime.native.turns import export_in_turn
 
 
@@ -22,44 +24,87 @@ def compile_wrapper() -> bytes:
     produce = _emit_produce(module, invoke)
     _export_call(module, accepts, produce)
     _export_run(module, accepts, produce)
-    export_run_tiles(module)
     export_in_turn(module)
     return object_code(module)
 
 
 def _emit_produce(module: Module, invoke: Register) -> Register:
-    """`produce(executable, arrays, names)`: the results, in a dict or, with no names, a tuple."""
+    """`produce(executable, arrays, names)`: the results, in a dict or, with no names, a tuple.
+
+    It returns None if the sizes fail the executable's guards.
+    """
     code = PythonCode(module, [None, None, None])
     executable, arrays, names = code.parameters
     plan, is_tuple = code.plan_of(executable), names.eq(code.none)
-    arguments = code.words(plan["argument_count"] + plan["variable_count"])
+    parameter_count = plan["argument_count"] + plan["variable_count"]
+    arguments = code.words(parameter_count + 1)
     with each(code, plan["argument_count"]) as position:
         code.set_item(arguments, position, code.data_of(code.item(arrays, position)))
 
     count = plan["result_count"]
+    results, made = code.words(count + 1), code.words(count)
+    sizes, needs = (
+        Local(code, plan["result_sizes"]),
+        Local(code, plan.address_of("workspace_bytes")),
+    )
+    with code.when(plan["measure"].ne(code.null)):
+        given = _argument_sizes(code, plan, arrays)
+        sizes.value = code.words(plan["result_size_count"])
+        needs.value = code.allocate(ctypes.sizeof(Needs), 8)
+        with code.when(code.call(plan["measure"], s32, given, sizes.value, needs.value).eq(0)):
+            code.return_(code.hold(code.none))
+        code.set_item(arguments, parameter_count, given)
+        code.set_item(results, count, sizes.value)
+
     (answer,) = code.choose(
         is_tuple,
         lambda: [code.call("PyTuple_New", None, count)],
         lambda: [code.call("PyDict_New", None)],
     )
     code.checked(answer)
-    results = code.words(count)
-    with each(code, count) as position:
-        port = Record(code, Port, plan["results"]).at(position)
-        array = code.checked(code.call(emit_new_result(module), None, port.address), answer)
-        code.set_item(results, position, code.data_of(array))
-        with code.when(is_tuple):
-            code.set_item(code.tuple_items(answer), position, array)
-        with code.when(~is_tuple):
-            name = code.item(code.tuple_items(names), position)
-            has_failed = code.call("PyDict_SetItem", s32, answer, name, array).ne(0)
-            code.drop(array)
-            code.checked(code.select(has_failed, code.null, answer), answer)
-    code.checked(code.call(invoke, None, executable, arguments, results), answer)
+
+    def for_each_result(make: Callable[[Register, Register, Register], Register]) -> None:
+        """Put in the answer what `make` gives for each position, its port and its sizes."""
+        own = Local(code, sizes.value)
+        with each(code, count) as position:
+            port = Record(code, Port, plan["results"]).at(position)
+            array = code.checked(make(position, port.address, own.value), answer)
+            own.value = code.offset(own.value, port["rank"], s64)
+            code.set_item(made, position, array)
+            code.set_item(results, position, code.data_of(array))
+            with code.when(is_tuple):
+                code.drop(code.item(code.tuple_items(answer), position))
+                code.set_item(code.tuple_items(answer), position, array)
+            with code.when(~is_tuple):
+                name = code.item(code.tuple_items(names), position)
+                has_failed = code.call("PyDict_SetItem", s32, answer, name, array).ne(0)
+                code.drop(array)
+                code.checked(code.select(has_failed, code.null, answer), answer)
+
+    new_result, trimmed = emit_new_result(module), emit_trimmed(module)
+    for_each_result(lambda _, port, own: code.call(new_result, None, port, own))
+    code.checked(code.call(invoke, None, executable, arguments, results, needs.value), answer)
     with code.when(plan["sequel"].ne(code.null)):
-        code.checked(code.call(invoke, None, plan["sequel"], arguments, results), answer)
+        fixed = code.plan_of(plan["sequel"]).address_of("workspace_bytes")
+        code.checked(code.call(invoke, None, plan["sequel"], arguments, results, fixed), answer)
+    with code.when(plan["has_result_sizes"].ne(0)):
+        for_each_result(
+            lambda at, port, own: code.call(trimmed, None, port, code.item(made, at), own)
+        )
     code.return_(answer)
     return code.finish("produce")
+
+
+def _argument_sizes(code: PythonCode, plan: Record, arrays: Register) -> Register:
+    """A table of the arguments' dimensions, end to end."""
+    table = code.words(plan["argument_size_count"])
+    end = Local(code, table)
+    with each(code, plan["argument_count"]) as position:
+        array = Record(code, Array, code.item(arrays, position))
+        with each(code, code.convert(array["rank"], s64)) as axis:
+            code.store(end.value, code.load(code.offset(array["sizes"], axis, s64), s64))
+            end.value = code.offset(end.value, 1, s64)
+    return table
 
 
 def _export_call(module: Module, accepts: Register, produce: Register) -> None:
@@ -98,13 +143,16 @@ def _export_call(module: Module, accepts: Register, produce: Register) -> None:
         with code.when(code.call(accepts, s64, executable, arrays).ne(0)):
             code.hold(route)  # Another thread may evict the executable while it runs.
             answer = code.call(produce, None, executable, arrays, outputs)
-            code.drop(route)
             with code.when(answer.eq(code.null), is_rare=True):
+                code.drop(route)
                 is_retired = code.call("PyErr_ExceptionMatches", s32, code.process["retired"]).ne(0)
                 with code.when(is_retired):
                     code.run("PyErr_Clear")
                 leave_to_python_if(is_retired)
-            code.return_(answer)
+                code.return_(answer)
+            code.drop(route)
+            return_if(code, answer.ne(code.none), answer)
+            code.drop(answer)  # No Python has run, so the function still holds the route.
     code.return_(code.call(code.process["call_in_python"], None, *code.parameters))
     code.finish("call", is_exported=True)
 

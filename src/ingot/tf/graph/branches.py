@@ -11,6 +11,7 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, ops
 from ingot.hlo.builder import close_over
+from ingot.hlo.value import serial_numbers
 from ingot.tf.graph import forms
 from ingot.tf.graph.builder import Unstructured
 from ingot.tf.values import Function
@@ -47,7 +48,7 @@ def _conditional(
         outcomes.append(translator.call(branch, inputs))
         return ()
 
-    traces = []
+    traces, start = [], next(serial_numbers)
     for branch in branches:
         traces.append(builder.trace(lambda branch=branch: run(branch), ()))
         changes.append(translator.take_changes(before))
@@ -58,12 +59,13 @@ def _conditional(
     cells = list(dict.fromkeys(cell for changed in changes for cell in changed))
     for results, changed in zip(outcomes, changes):
         results += [changed[cell] if cell in changed else cell.get() for cell in cells]
-    shared = [forms.common(column) for column in zip(*outcomes)]
+    crossing = forms.Crossing(lambda size: builder.bound_in_scope(size, start))
+    shared = [forms.common(column, crossing) for column in zip(*outcomes)]
     for trace, results in zip(traces, outcomes):
         leaves = [form.leaves(value, builder) for form, value in zip(shared, results)]
         trace.root = hlo.make_tuple(leaf for group in leaves for leaf in group)
 
     carried = iter(builder.keep(ops.Conditional(selector, *close_over("branch", *traces))))
-    merged = [form.rebuild(carried) for form in shared]
+    merged = [form.rebuild(carried, builder) for form in shared]
     translator.fill_cells(cells, merged[count:])
     return merged[:count]

@@ -8,8 +8,19 @@ from typing import Any
 from ingot import hlo
 from ingot.hlo import Operand, Type, Value, ops
 from ingot.hlo.builder import Trace
+from ingot.hlo.sizes import (
+    Size,
+    Symbol,
+    at_most,
+    bound_of,
+    clamped,
+    same,
+    symbols_in,
+)
+from ingot.tf.graph.assumptions import capacity_tag
 from ingot.tf.graph.folding import Folder
 from ingot.tf.graph.nodes import Node
+from ingot.tf.graph.numbering import Numbering
 
 
 class Unstructured(Exception):
@@ -26,6 +37,54 @@ class NodeBuilder(hlo.Builder):
         self.traces: list[int] = []
         """For each loop or branch that is being traced, the serial number at which it began."""
         self._outermost = self._effects
+        self.definitions: dict[Symbol, Value] = {}
+        """The op that defines each symbol that depends on data."""
+        self._out_of_scope: set[Symbol] = set()
+        self._numbering = Numbering()
+
+    def size_of(self, count: Size | Value, most: Size) -> Size:
+        """An integer scalar that lies in [0, most], as a size. Equal counts get one symbol."""
+        known = self._folder.size(count) if isinstance(count, Value) else count
+        if known is not None or same(most, 0):
+            return 0 if known is None else clamped(known, 0, most)
+        assert isinstance(count, Value)
+        count = count.reshape([]).astype(hlo.s64)
+        if (bound := self.upper_bound(count)) is not None and at_most(bound, most):
+            most = bound if at_most(0, bound) else most
+        for symbol, op in self.definitions.items():
+            is_candidate = symbol not in self._out_of_scope and same(symbol.bound, most)
+            if is_candidate and self._numbering.of(op.operands[0]) == self._numbering.of(count):
+                return symbol.size
+        size = self.define_size(count, most)
+        self.definitions.update(dict.fromkeys(symbols_in([size]), self.effects[-1]))
+        return size
+
+    def leading(self, x: Value, count: Size | Value, axis: int = 0) -> Value:
+        """The first `count` elements along an axis."""
+        return hlo.slice_axis(x, axis, 0, self.size_of(count, x.shape[axis]))
+
+    def upper_bound(self, value: Value) -> Size | None:
+        bound = self._folder.upper_bound(value)
+        return None if bound is None else self.bound_in_scope(bound)
+
+    def bound_in_scope(self, size: Size, start: int | None = None) -> Size:
+        """The most that `size` can be, in symbols that are in scope and older than `start`."""
+        hidden = {
+            symbol
+            for symbol, op in self.definitions.items()
+            if symbol in self._out_of_scope or (start is not None and op.serial > start)
+        }
+        while not (symbols := symbols_in([size])).isdisjoint(hidden):
+            behind = symbols_in(symbol.bound for symbol in symbols & hidden)
+            size = bound_of(size, (symbols | behind) - (symbols & hidden))
+        return size
+
+    def close_scope(self, effects: Iterable[Value]) -> None:
+        self._out_of_scope.update(op.defines for op in effects if op.defines)
+
+    def check_capacity(self, ok: Operand, loop: Node) -> None:
+        message = f"the loop {loop.key!r} outgrew the capacity for what it gathers"
+        self.check(ok, message, tag=capacity_tag(loop))
 
     @property
     def effects(self) -> list[Value]:
@@ -38,13 +97,13 @@ class NodeBuilder(hlo.Builder):
         self._outermost.clear()
         return taken
 
-    def check(self, ok: Operand, *message: object) -> None:
+    def check(self, ok: Operand, *message: object, tag: str = "") -> None:
         ok = hlo.as_value(ok)
         if (known := self._folder.fold(ok)) is not None and known.all():
             return
         if self.guard is not None:
             ok = ~self.guard | ok
-        super().check(ok, f"{self.node}: " if self.node else "", *message)
+        super().check(ok, f"{self.node}: " if self.node else "", *message, tag=tag)
 
     def keep(self, op: Value) -> Value:
         if self.guard is not None and isinstance(op, ops.CustomCall) and op.has_effect:
@@ -56,4 +115,5 @@ class NodeBuilder(hlo.Builder):
         try:
             return super().trace(function, types)
         finally:
-            self.traces.pop()
+            start = self.traces.pop()
+            self.close_scope(op for op in self.definitions.values() if op.serial > start)

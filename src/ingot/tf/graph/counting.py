@@ -6,21 +6,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ingot.hlo import ArrayType, Value, ops, s32
+from ingot.hlo.sizes import Size, ceil_divide, greatest, least, presume_at_most, same
+from ingot.tf.graph.builder import NodeBuilder
 from ingot.tf.graph.folding import Folder
 
 
 @dataclass(frozen=True)
 class Counter:
-    start: int
+    start: Size
     step: int
 
 
 @dataclass(frozen=True)
 class Trips:
-    most: int | None
+    most: Size | None
     is_exact: bool
-    follows_size: bool = False
-    """Whether a counter's limit is the run-time size of some array."""
 
 
 def find_counter(
@@ -29,7 +29,7 @@ def find_counter(
     """Recognise an integer that starts at a constant and changes by a constant."""
     if not isinstance(current.type, ArrayType) or current.rank or not current.dtype.is_signed:
         return None
-    start, total = folder.fold(initial), 0
+    start, total = folder.size(initial), 0
     while start is not None and following is not current:
         if not isinstance(following, ops.Add | ops.Subtract):
             return None
@@ -38,14 +38,16 @@ def find_counter(
         if (step := folder.fold(other)) is None:
             return None
         total += sign * int(step)
-    return None if start is None else Counter(int(start), total)
+    return None if start is None else Counter(start, total)
 
 
-def count_trips(folder: Folder, condition: Value, counters: Mapping[Value, Counter]) -> Trips:
-    bounds = [_bound(folder, term, counters) for term in _conjuncts(folder, condition)]
+def count_trips(
+    builder: NodeBuilder, folder: Folder, condition: Value, counters: Mapping[Value, Counter]
+) -> Trips:
+    bounds = [_bound(builder, folder, term, counters) for term in _conjuncts(folder, condition)]
     counts = [bound.most for bound in bounds if bound.most is not None]
     is_exact = bool(counts) and all(bound.is_exact for bound in bounds)
-    return Trips(min(counts, default=None), is_exact, any(b.follows_size for b in bounds))
+    return Trips(least(*counts) if counts else None, is_exact)
 
 
 def upper_limits(folder: Folder, condition: Value) -> dict[Value, Value]:
@@ -72,7 +74,9 @@ def _conjuncts(folder: Folder, condition: Value) -> Iterator[Value]:
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
 
 
-def _bound(folder: Folder, term: Value, counters: Mapping[Value, Counter]) -> Trips:
+def _bound(
+    builder: NodeBuilder, folder: Folder, term: Value, counters: Mapping[Value, Counter]
+) -> Trips:
     unknown = Trips(None, False)
     if not isinstance(term, ops.Compare) or term.direction not in _MIRRORED:
         return unknown
@@ -81,12 +85,18 @@ def _bound(folder: Folder, term: Value, counters: Mapping[Value, Counter]) -> Tr
         left, right, direction = right, left, _MIRRORED[direction]
     if left not in counters:
         return unknown
-    counter, known = counters[left], folder.fold(right)
+    counter, known = counters[left], folder.size(right)
+    if known is not None and not same(known, builder.bound_in_scope(known)):
+        known = None
     sign = 1 if direction in ("LT", "LE") else -1
-    limit = folder.upper_bound(right) if known is None and sign > 0 else known
+    limit = builder.upper_bound(right) if known is None and sign > 0 else known
     if limit is None or counter.step * sign <= 0:
         return unknown
-    distance = sign * (int(limit) - counter.start) + (direction in ("LE", "GE"))
-    trips = max(0, -(-distance // abs(counter.step)))
-    wraps = abs(counter.start + trips * counter.step) >= 2 ** (left.dtype.bits - 1)
-    return unknown if wraps else Trips(trips, known is not None, known is None)
+    distance = sign * (limit - counter.start) + (direction in ("LE", "GE"))
+    trips = greatest(0, ceil_divide(distance, abs(counter.step)))
+    return Trips(trips, known is not None) if ends_in_range(counter, trips, left) else unknown
+
+
+def ends_in_range(counter: Counter, trips: Size, like: Value) -> bool:
+    reach = abs(counter.start + trips * counter.step)
+    return presume_at_most(reach + 1, 2 ** (like.dtype.bits - 1))

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
-from ingot.hlo import ArrayType, Bounded, Value, ops
+from ingot.hlo import ArrayType, Value, ops
+from ingot.hlo.sizes import Guards, Size, Symbol, at_most, greatest, hint, is_static, symbols_in
 from ingot.hlo.value import serial_numbers
 from ingot.tf.formats import tensors
 from ingot.tf.graph import forms
+from ingot.tf.graph.assumptions import Assumptions
 from ingot.tf.graph.builder import NodeBuilder, Unstructured
 from ingot.tf.graph.folding import Folder
 from ingot.tf.graph.nodes import Body, Tensor, naming
 from ingot.tf.graph.stages import Runner, Source, Stager
 from ingot.tf.values import Cell, Host, Variable
 
-_LEAST_BOUND = 16
+_LARGEST_TRUSTED_BOUND = 1 << 24
 
 # Many values of their operands give these the same result, so it is better to specialise on that.
 _SUMMARIES = (
@@ -64,15 +68,16 @@ class Scope:
 class Evaluator:
     """Holds all that is live at a point of the translation, since a stage must hand that on."""
 
-    def __init__(self, runner: Runner | None) -> None:
-        self.runner = runner
+    def __init__(self, guards: Guards, assumptions: Assumptions, runner: Runner | None) -> None:
+        self.guards, self.assumptions, self.runner = guards, assumptions, runner
+        guards.find = self._find
         self.folder = Folder()
         self.builder = NodeBuilder(self.folder)
         self.stager = Stager(self.folder)
         self.contents: dict[Cell, Any] = {}
         self.scopes: list[Scope] = []
         self._suspended: list[dict[Cell, Any]] = []
-        self._tightened: set[Value] = set()
+        self._requests = Counter[str]()
 
     @contextlib.contextmanager
     def undone_on_failure(self, also: type[Exception] = Error) -> Iterator[None]:
@@ -83,6 +88,7 @@ class Evaluator:
             yield
         except (Unstructured, Error, also):
             self.take_changes(before)
+            self.builder.close_scope(op for op in self.builder.effects if op.serial > start)
             self.builder.effects[:] = [op for op in self.builder.effects if op.serial < start]
             raise
         finally:
@@ -98,48 +104,79 @@ class Evaluator:
         return {c: new for c, new in after.items() if c.depth <= depth and new is not c.get()}
 
     def fill_cells(self, cells: Iterable[Cell], contents: Iterable[Any]) -> None:
-        """Give cells what control flow made of them. A variable must have a static shape."""
+        """Give cells what control flow made of them. A variable's shape must not depend on data."""
         for cell, value in zip(cells, contents):
-            if isinstance(cell, Variable) and isinstance(value, Bounded):
+            is_array = isinstance(cell, Variable) and isinstance(value, Value)
+            if is_array and self.unknown_symbols(value.shape):
                 raise Unstructured
             cell.set(value)
 
-    def bounded(self, padded: Value, sizes: Sequence[int | Value]) -> Value | Bounded:
-        """The leading corner of `padded`, with no padding along an axis whose size is known."""
-        found: list[int | Value] = []
-        for size, bound in zip(sizes, padded.shape, strict=True):
-            if not isinstance(size, Value):
-                found.append(int(size))
-            elif not bound:
-                found.append(0)
-            elif (known := self.folder.fold(size)) is not None:
-                found.append(min(max(int(known), 0), bound))
-            else:
-                found.append(size := size.astype(hlo.s32))
-                self.folder.bounds[size] = min(bound, self.folder.bounds.get(size, bound))
-        limits = [n if isinstance(n, int) else self.folder.bounds[n] for n in found]
-        padded = hlo.slice(padded, [0] * padded.rank, limits)
-        return padded if all(isinstance(n, int) for n in found) else Bounded(padded, tuple(found))
+    def unknown_symbols(self, sizes: Iterable[Size]) -> frozenset[Symbol]:
+        """Those that depend on data which no stage has computed yet."""
+        return (symbols_in(sizes) & self.builder.definitions.keys()) - self.guards.example.keys()  # type: ignore[return-value]
 
-    def tighten(self, size: Value) -> int:
-        """Specialise the program on a power of two that bounds an s32 scalar, and return that."""
-        bound = self.folder.upper_bound(size)
-        if bound is None or (size not in self._tightened and bound > _LEAST_BOUND):
-            spare_bits = self.constant(hlo.count_leading_zeros(hlo.maximum(size, _LEAST_BOUND) - 1))
-            power = 2 ** (32 - int(spare_bits))
-            bound = power if bound is None else min(bound, power)
-            self._tightened.add(size)
-            self.folder.ceilings[size] = bound
-            if size in self.folder.bounds:
-                self.folder.bounds[size] = bound
-        return bound
+    def _find(self, symbol: Symbol) -> int:
+        """The value of a symbol in this call, for a question that no proof settles."""
+        if symbol in self.assumptions.capacities:
+            return self.assumptions.capacities[symbol]
+        definition = self.builder.definitions[symbol]
+        self._require_runner([definition], "a size that depends on data")
+        self.store_in_slots([definition])
+        return self.guards.example[symbol]
 
-    def settle(self, value: Bounded) -> Value:
-        """Specialise the program on the true sizes of a bounded array."""
-        self.constants([size for size in value.sizes if isinstance(size, Value)])
-        settled = self.bounded(value.padded, value.sizes)
-        assert isinstance(settled, Value)
-        return settled
+    def guess(self, ok: Value, complaint: str) -> bool:
+        """Whether to rely on the scalar `ok`, which usually holds. If so, it is checked."""
+        if (known := self.folder.fold(ok)) is not None:
+            return bool(known)
+        tag = f"{self.builder.node}: {complaint}"
+        if is_trusted := self.assumptions.trusts(tag):
+            self.builder.check(ok, complaint, tag=tag)
+        return is_trusted
+
+    def sizes(self, value: Value) -> np.ndarray:
+        """The elements of an integer array. Those that vary are symbolic, in an array of objects.
+
+        Counts with a bound stay in the program. For others, a stage computes them.
+        """
+        if (known := self.folder.sizes(value)) is not None:
+            return known
+        if not value.dtype.is_integer or value.symbols:
+            return self.constant(value)
+        elements = self.folder.elements(value)
+        bounds = [self.builder.upper_bound(x) if isinstance(x, Value) else x for x in elements]
+        if all(map(self._is_modest, bounds, elements)):
+            counts = hlo.stack([x.astype(hlo.s64) for x in elements if isinstance(x, Value)])
+            if self.guess(hlo.reduce_min(counts) >= 0, "a size is negative"):
+                sizes = (
+                    self.builder.size_of(x, greatest(most, 0)) if isinstance(x, Value) else x  # type: ignore[arg-type]
+                    for x, most in zip(elements, bounds)
+                )
+                return np.fromiter(sizes, object).reshape(value.shape)
+        # The inputs behind it come first, since reading those needs no stage.
+        for part in (*self._observable([value]), value):
+            if self.folder.sizes(part) is None and part.dtype.is_integer:
+                self.store_in_slots([part])
+                request = methodcaller("measure", self.stager.slots[part], self._next_key())
+                self.folder.pin(part, self._ask(request))
+        return np.asarray(self.folder.sizes(value))
+
+    def _is_modest(self, bound: Size | None, element: Size | Value) -> bool:
+        if not isinstance(element, Value):
+            return True
+        return bound is not None and hint(bound) <= _LARGEST_TRUSTED_BOUND
+
+    def _next_key(self) -> str:
+        """Names a request, in the same way in every translation that makes it."""
+        node = self.builder.node.key if self.builder.node else ""
+        self._requests[node] += 1
+        return f"{node} {self._requests[node]}"
+
+    def _observable(self, wanted: Sequence[Value], also: Sequence[Value] = ()) -> Sequence[Value]:
+        """Values in slots that give `wanted`. A stage that finds them computes `also` too."""
+        self._require_runner(self.stager.cone(wanted), "a value that decides a shape")
+        observed = self.inputs_behind(wanted) or wanted
+        self.store_in_slots(observed, also)
+        return observed
 
     def constant(self, value: Value) -> np.ndarray:
         known = self.folder.fold(value)
@@ -147,28 +184,42 @@ class Evaluator:
 
     def constants(self, values: Sequence[Value], also: Sequence[Value] = ()) -> list[np.ndarray]:
         """The elements of `values` in this call. A stage that finds them computes `also` too."""
-        wanted = [value for value in values if self.folder.fold(value) is None]
-        if wanted:
-            cone = self.stager.cone(wanted)
-            self._require_runner(cone, "a value that decides a shape")
-            observed = self.inputs_behind(wanted) or wanted
-            self.store_in_slots(observed, also)
+        while wanted := [value for value in values if self._fixed(value) is None]:
+            if shaped := [value for value in wanted if not is_static(*value.shape)]:
+                return self._with_fixed_shapes(values, shaped, also)
+            observed = self._observable(wanted, also)
             slots = [self.stager.slots[value] for value in observed]
-            for value, array in zip(observed, self._ask(lambda runner: runner.observe(slots))):
+            for value, array in zip(observed, self._ask(methodcaller("observe", slots))):
                 self.folder.pin(value, array)
-        return [np.asarray(self.folder.fold(value)) for value in values]
+        return [np.asarray(self._fixed(value)) for value in values]
+
+    def _with_fixed_shapes(
+        self, values: Sequence[Value], shaped: Sequence[Value], also: Sequence[Value]
+    ) -> list[np.ndarray]:
+        """A constant's shape is constant too."""
+        fixed = {x: ops.Reshape(x, tuple(map(int, x.shape))) for x in shaped}
+        return self.constants([fixed.get(value, value) for value in values], also)
+
+    def _fixed(self, value: Value) -> np.ndarray | None:
+        """The elements of `value` if they are known, with guards that fix any that are sizes."""
+        sizes = self.folder.sizes(value)
+        if sizes is None or sizes.dtype != object:
+            return sizes
+        return np.array([*map(int, sizes.flat)], value.dtype.numpy).reshape(sizes.shape)
 
     def inputs_behind(self, values: Sequence[Value]) -> list[Value]:
         """The few inputs that `values` only rearrange, if specialising on those loses nothing."""
         leaves = []
         for op in self.stager.cone(values):
-            if op in self.folder.pinned:
+            if op in self.folder.pinned or op.symbols:
+                if op.symbols or self.folder.fold(op) is None:
+                    return []
                 continue
             if op in self.stager.slots:
                 leaves.append(op)
             elif isinstance(op, (ops.Parameter, *_SUMMARIES)):
                 return []
-        is_small = sum(leaf.size for leaf in leaves) <= sum(value.size for value in values)
+        is_small = at_most(sum(leaf.size for leaf in leaves), sum(value.size for value in values))
         return leaves if is_small and not any(leaf.dtype.is_float for leaf in leaves) else []
 
     def _require_runner(self, cone: Sequence[Value], what: str) -> None:
@@ -211,7 +262,7 @@ class Evaluator:
         if self.builder.traces or self.builder.guard is not None:
             raise Unstructured
         self._require_runner((), "Python to run")
-        node = self.builder.node
+        node, key = self.builder.node, self._next_key()
         self.store_in_slots(
             [x for x in inputs if isinstance(x, Value) and self.folder.fold(x) is None]
         )
@@ -224,10 +275,10 @@ class Evaluator:
 
         sources = [self.source_of(x) for x in inputs]
         return [
-            Host(array.shape, slot=self.stager.new_slot())
-            if array.dtype == tensors.STRING
-            else self.stager.slot_parameter(ArrayType.of(array))
-            for array in self._ask(lambda runner: runner.run_python(run, sources))
+            Host(shape, slot=self.stager.new_slot())
+            if dtype == tensors.STRING
+            else self.stager.slot_parameter(ArrayType(hlo.DType.of(dtype), shape))
+            for dtype, shape in self._ask(lambda runner: runner.run_python(run, sources, key))
         ]
 
     def source_of(self, value: Value | Host) -> Source:

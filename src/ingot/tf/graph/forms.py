@@ -11,25 +11,35 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from ingot import hlo
-from ingot.hlo import ArrayType, Bounded, Value
+from ingot.hlo import ArrayType, Value
+from ingot.hlo.sizes import Size, at_most, greatest, least, same, symbols_in
+from ingot.hlo.sizes.guards import current_example
 from ingot.tf.graph.builder import NodeBuilder, Unstructured
 from ingot.tf.graph.nodes import Node
-from ingot.tf.graph.room import Room
 from ingot.tf.lists import LooseList, PackedList, TensorList
 from ingot.tf.values import ABSENT
 
 _SIZE = ArrayType(hlo.s32)
 
-Size = int | Value | None
-"""None is a size that is carried."""
+Length = int | Value | None
+"""None is a length that is carried."""
 
 
 @dataclass(frozen=True)
 class Growth:
-    """The loop in which a value grows, and how to learn the steps that it has room for."""
+    """The loop in which a value grows, and how to learn the iterations that it has capacity for."""
 
     loop: Node
-    steps: Callable[[], int]
+    steps: Callable[[], Size]
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """Where values leave a loop's body or a branch."""
+
+    bound: Callable[[Size], Size] = lambda size: size
+    """The most that a size can be, in the symbols that are known outside."""
+    growth: Growth | None = None
 
 
 class Form(Protocol):
@@ -37,12 +47,12 @@ class Form(Protocol):
     def types(self) -> list[ArrayType]:
         """The types of the leaves."""
 
-    def widen(self, value: Any, growth: Growth | None = None) -> Form:
+    def widen(self, value: Any, crossing: Crossing) -> Form:
         """A form that also describes `value`. It equals this one if this one does."""
 
     def leaves(self, value: Any, builder: NodeBuilder) -> list[Value]: ...
 
-    def rebuild(self, leaves: Iterator[Value]) -> Any: ...
+    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -53,71 +63,77 @@ class Fixed:
     def types(self) -> list[ArrayType]:
         return []
 
-    def widen(self, value: Any, growth: Growth | None = None) -> Form:
+    def widen(self, value: Any, crossing: Crossing) -> Form:
         if value is self.value:
             return self
         if self.value is ABSENT:
-            return carrying(value, everything=True)
-        return carrying(self.value, everything=value is ABSENT).widen(value, growth)
+            return carrying(value, crossing, everything=True)
+        return carrying(self.value, crossing, everything=value is ABSENT).widen(value, crossing)
 
     def leaves(self, value: Any, builder: NodeBuilder) -> list[Value]:
         return []
 
-    def rebuild(self, leaves: Iterator[Value]) -> Any:
+    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> Any:
         return self.value
 
 
 @dataclass(frozen=True)
 class ArrayForm:
-    """An array, padded along each axis whose size is not an integer."""
+    """An array. Along the `carried` axes it is padded to its type, and its size goes with it."""
 
     type: ArrayType
-    sizes: tuple[Size, ...]
-    roomy: frozenset[int] = frozenset()
-    """The axes that have been given room to grow, in `loop`."""
+    carried: frozenset[int] = frozenset()
+    growing: frozenset[int] = frozenset()
+    """The axes that have been given capacity to grow, in `loop`."""
     loop: Node | None = None
 
     @property
     def types(self) -> list[ArrayType]:
-        return [self.type, *(_SIZE for size in self.sizes if size is None)]
+        return [self.type, *[_SIZE] * len(self.carried)]
 
-    def widen(self, value: Any, growth: Growth | None = None) -> Form:
+    def widen(self, value: Any, crossing: Crossing) -> Form:
         if value is ABSENT:
             return self
-        if not isinstance(value, Value | Bounded):
+        if not isinstance(value, Value):
             raise Unstructured
-        padded, sizes = padded_and_sizes(value)
-        if (padded.dtype, padded.rank) != (self.type.dtype, self.type.rank):
+        if (value.dtype, value.rank) != (self.type.dtype, self.type.rank):
             raise Unstructured
-        shape, roomy = list(self.type.shape), set(self.roomy)
-        for axis, (old, new) in enumerate(zip(self.type.shape, padded.shape)):
-            if new <= old or axis in roomy:
+        shape, carried, growing = list(self.type.shape), set(self.carried), set(self.growing)
+        for axis, (old, size) in enumerate(zip(self.type.shape, value.shape)):
+            if axis in growing or (axis not in carried and _are_equal(old, size)):
                 continue
-            # Needing more room once may be a change of shape. Needing it twice is growth.
-            if growth is not None and self.sizes[axis] is None:
-                shape[axis] += growth.steps() * (new - old)
-                roomy.add(axis)
+            new = crossing.bound(size)
+            # Needing more capacity once may be a change of shape. Needing it twice is growth.
+            if crossing.growth is not None and axis in carried and not at_most(new, old):
+                shape[axis] += crossing.growth.steps() * greatest(new - old, 0)
+                growing.add(axis)
             else:
-                shape[axis] = new
-        type = ArrayType(padded.dtype, tuple(shape))
-        loop = growth.loop if growth and roomy else None
-        return ArrayForm(type, tuple(map(_common, self.sizes, sizes)), frozenset(roomy), loop)
+                shape[axis] = greatest(old, new)
+            carried.add(axis)
+        loop = crossing.growth.loop if crossing.growth and growing else None
+        type = ArrayType(value.dtype, tuple(shape))
+        return ArrayForm(type, frozenset(carried), frozenset(growing), loop)
 
     def leaves(self, value: Any, builder: NodeBuilder) -> list[Value]:
         if value is ABSENT:
             return _zeros(self.types)
-        padded, sizes = padded_and_sizes(value)
-        extra = [bound - size for bound, size in zip(self.type.shape, padded.shape)]
-        for axis in sorted(self.roomy):
-            if extra[axis] < 0 and self.loop is not None:
-                builder.check(sizes[axis] <= self.type.shape[axis], Room.message(self.loop))
-        carried = [hlo.as_value(size) for size, kept in zip(sizes, self.sizes) if kept is None]
-        return [hlo.pad(padded, 0, [(0, amount) for amount in extra]), *carried]
+        sizes = {axis: hlo.constant(value.shape[axis], hlo.s64) for axis in sorted(self.carried)}
+        for axis in sorted(self.growing):
+            if self.loop is not None and not at_most(value.shape[axis], self.type.shape[axis]):
+                builder.check_capacity(sizes[axis] <= self.type.shape[axis], self.loop)
+        extra = [(0, most - size) for most, size in zip(self.type.shape, value.shape)]
+        return [hlo.pad(value, 0, extra), *(size.astype(hlo.s32) for size in sizes.values())]
 
-    def rebuild(self, leaves: Iterator[Value]) -> Any:
-        padded = next(leaves)
-        sizes = tuple(next(leaves) if size is None else size for size in self.sizes)
-        return padded if all(isinstance(size, int) for size in sizes) else Bounded(padded, sizes)
+    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> Any:
+        array = next(leaves)
+        for axis in sorted(self.carried):
+            array = builder.leading(array, next(leaves), axis)
+        return array
+
+
+def _are_equal(a: Size, b: Size) -> bool:
+    """A size that depends on data is carried, rather than compared by a stage."""
+    return same(a, b) or (symbols_in([a, b]) <= current_example().keys() and a == b)
 
 
 @dataclass(frozen=True)
@@ -125,8 +141,8 @@ class ListForm:
     """A packed list like `model`, whose buffer is carried if `element` is given."""
 
     model: PackedList
-    length: Size
-    capacity: int
+    length: Length
+    capacity: Size
     element: ArrayType | None = None
     repeated: Value | None = None
     is_roomy: bool = False
@@ -138,10 +154,10 @@ class ListForm:
         buffer = [ArrayType(element.dtype, (self.capacity, *element.shape))] if element else []
         return buffer + [_SIZE] * (self.length is None)
 
-    def widen(self, value: Any, growth: Growth | None = None) -> Form:
+    def widen(self, value: Any, crossing: Crossing) -> Form:
         if value is ABSENT:
             return self
-        other = _packed(value)
+        other, growth = _packed(value, crossing), crossing.growth
         form = replace(self, length=_common(self.length, other.length))
         if other.buffer is not self.model.buffer:
             kinds = {self.element, _element(self.model), _element(other)} - {None}
@@ -149,16 +165,21 @@ class ListForm:
                 raise Unstructured
             form = replace(form, element=kinds.pop(), repeated=self._repeated_with(other))
         if growth is None:
-            capacity, grown = max(self.capacity, other.capacity), max(self.grown, other.grown)
+            capacity, grown = (
+                greatest(self.capacity, crossing.bound(other.capacity)),
+                greatest(self.grown, other.grown),
+            )
             return replace(form, capacity=capacity, grown=grown)
         # An outer loop makes room for all the steps of the loops inside it.
         hold = self.model.hold
         if hold and hold.most_grown and hold.loop is growth.loop and not self.is_roomy:
             capacity = self.capacity + growth.steps() * hold.most_grown
-            limit = capacity if self.model.limit is None else max(self.model.limit, self.capacity)
-            model = self.model.with_capacity(min(capacity, limit))
+            limit = (
+                capacity if self.model.limit is None else greatest(self.model.limit, self.capacity)
+            )
+            model = self.model.with_capacity(least(capacity, limit))
             return replace(form, model=model, capacity=model.capacity, is_roomy=True)
-        if other.capacity > self.capacity:
+        if not at_most(other.capacity, self.capacity):
             raise Unstructured
         return form
 
@@ -174,7 +195,7 @@ class ListForm:
         buffer = [other.filled(self.element)] if self.element else []
         return buffer + [hlo.as_value(other.length)] * (self.length is None)
 
-    def rebuild(self, leaves: Iterator[Value]) -> Any:
+    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> Any:
         buffer = next(leaves) if self.element else self.model.buffer
         return replace(
             self.model,
@@ -186,32 +207,34 @@ class ListForm:
         )
 
 
-def carrying(value: Any, everything: bool = False) -> Form:
+def carrying(value: Any, crossing: Crossing, everything: bool = False) -> Form:
     """The narrowest form for a value that changes. With `everything`, it keeps no HLO value."""
-    if isinstance(value, Value | Bounded):
-        padded, sizes = padded_and_sizes(value)
-        kept = (None if everything and isinstance(size, Value) else size for size in sizes)
-        return ArrayForm(padded.array_type, tuple(kept))
-    model = _packed(value)
+    if isinstance(value, Value):
+        shape = tuple(map(crossing.bound, value.shape))
+        inner = (axis for axis, size in enumerate(shape) if not same(size, value.shape[axis]))
+        return ArrayForm(ArrayType(value.dtype, shape), frozenset(inner))
+    model = _packed(value, crossing)
+    if not same(capacity := crossing.bound(model.capacity), model.capacity):
+        return ListForm(model, None, capacity, _element(model), grown=model.grown)
     if everything:
         return ListForm(model, None, model.capacity, _element(model), grown=model.grown)
     return ListForm(model, model.length, model.capacity, None, model.repeated, grown=model.grown)
 
 
-def common(values: Iterable[Any]) -> Form:
+def common(values: Iterable[Any], crossing: Crossing) -> Form:
     """The form of results that come from different branches."""
     first, *others = values
     form: Form = Fixed(first)
     for value in others:
-        form = form.widen(value)
+        form = form.widen(value, crossing)
     return form
 
 
 def choose(builder: NodeBuilder, condition: Value, on_true: Any, on_false: Any) -> Any:
     """`hlo.select` for values of any kind."""
-    form = common([on_true, on_false])
+    form = common([on_true, on_false], Crossing())
     pairs = zip(form.leaves(on_true, builder), form.leaves(on_false, builder))
-    return form.rebuild(hlo.select(condition, *pair) for pair in pairs)
+    return form.rebuild((hlo.select(condition, *pair) for pair in pairs), builder)
 
 
 def values_in(things: Iterable[Any]) -> Iterator[Value]:
@@ -220,25 +243,22 @@ def values_in(things: Iterable[Any]) -> Iterator[Value]:
         match thing:
             case Value():
                 yield thing
-            case Bounded():
-                yield from values_in([thing.padded, *thing.sizes])
             case PackedList():
                 yield from values_in([thing.buffer, thing.length])
             case LooseList():
                 yield from values_in(thing.items)
 
 
-def padded_and_sizes(value: Value | Bounded) -> tuple[Value, tuple[int | Value, ...]]:
-    return (value.padded, value.sizes) if isinstance(value, Bounded) else (value, value.shape)
-
-
-def _common(first: Size, second: Size) -> Size:
+def _common(first: Length, second: Length) -> Length:
     return first if first == second else None
 
 
-def _packed(value: Any) -> PackedList:
+def _packed(value: Any, crossing: Crossing | None = None) -> PackedList:
     packed = value.packed() if isinstance(value, TensorList) else None
     if packed is None:
+        raise Unstructured
+    element = packed.buffer.shape[1:] if packed.buffer is not None else ()
+    if crossing and not hlo.same_shape(element, [*map(crossing.bound, element)]):
         raise Unstructured
     return packed
 

@@ -9,13 +9,15 @@ from typing import Any
 
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
-from ingot.hlo import Bounded, Value, ops
+from ingot.hlo import Value, ops
 from ingot.hlo.builder import Trace, close_over
+from ingot.hlo.sizes import Size, at_most, equal_only_if_proved, greatest
+from ingot.hlo.value import serial_numbers
 from ingot.tf.graph import forms
 from ingot.tf.graph.builder import Unstructured
-from ingot.tf.graph.counting import Trips, count_trips, find_counter, upper_limits
+from ingot.tf.graph.counting import Trips, count_trips, ends_in_range, find_counter, upper_limits
 from ingot.tf.graph.evaluator import Scope
-from ingot.tf.graph.forms import Fixed, Form, Growth, ListForm
+from ingot.tf.graph.forms import Crossing, Fixed, Form, Growth, ListForm
 from ingot.tf.graph.nodes import Body, Node
 from ingot.tf.graph.translator import Translator
 from ingot.tf.lists import Hold, PackedList, TensorList
@@ -23,7 +25,6 @@ from ingot.tf.values import Cell, Variable
 
 MOST_UNROLLED_TURNS = 10_000
 
-_FIRST_ROOM = 64
 _MOST_TRUSTED_BOUND = 256  # A loop with a larger bound and an early exit seldom needs all of it.
 _MOST_WIDENINGS = 64
 
@@ -113,6 +114,10 @@ class _Loop:
         self.node, self.test, self.step = node, test, step
         self.count, self.invariants = len(variables), frozenset(invariants)
         self.before = dict(translator.contents)
+        start = next(serial_numbers)
+        self.crossing = Crossing(
+            lambda size: self.builder.bound_in_scope(size, start), Growth(node, self._capacity)
+        )
         self.cells: list[Cell] = []
         self.initial: list[Any] = []
         self.forms: list[Form] = []
@@ -125,13 +130,13 @@ class _Loop:
                 self._add_cell(cell)
 
     def _add(self, value: Any, is_fixed: bool = False) -> None:
-        if is_fixed or not isinstance(value, Value | Bounded | TensorList):
+        if is_fixed or not isinstance(value, Value | TensorList):
             form: Form = Fixed(value)
         else:
-            form = forms.carrying(value)
+            form = forms.carrying(value, self.crossing)
         if isinstance(form, ListForm):
             value = form.model
-            roomy = value.with_capacity(max(value.capacity, 1))
+            roomy = value.with_capacity(greatest(value.capacity, 1))
             model = replace(roomy, hold=value.hold or Hold(self.node))
             form = replace(form, model=model, capacity=model.capacity, grown=0)
         self.initial.append(value)
@@ -150,7 +155,7 @@ class _Loop:
                 self.builder.guard = guard
                 return self._rotated()
             stepped = self.builder.trace(self._trace_step, types)
-            is_settled, self.forms = self.widened == self.forms, self.widened
+            is_settled, self.forms = self._is_settled(), self.widened
             for cell in (new_cells := self._take_new_cells()):
                 self._add_cell(cell)
             if is_settled and not new_cells:
@@ -176,13 +181,11 @@ class _Loop:
 
     def _rebuild(self, leaves: Iterable[Value]) -> list[Any]:
         rest = iter(leaves)
-        state = [form.rebuild(rest) for form in self.forms]
-        return [
-            self.translator.bounded(x.padded, x.sizes)
-            if isinstance(x, Bounded) and form.types
-            else x
-            for form, x in zip(self.forms, state)
-        ]
+        return [form.rebuild(rest, self.builder) for form in self.forms]
+
+    def _is_settled(self) -> bool:
+        with equal_only_if_proved():
+            return self.widened == self.forms
 
     def _enter(self, parameters: Sequence[Value]) -> list[Any]:
         state = self._rebuild(parameters)
@@ -208,9 +211,8 @@ class _Loop:
         self.current = self._enter(parameters)
         self.following = self.step(self.current[: self.count])
         self.following += [cell.get() for cell in self.cells]
-        growth = Growth(self.node, self._room)
-        self.widened = [form.widen(x, growth) for form, x in zip(self.forms, self.following)]
-        return self._leaves(self.following) if self.widened == self.forms else []
+        self.widened = [form.widen(x, self.crossing) for form, x in zip(self.forms, self.following)]
+        return self._leaves(self.following) if self._is_settled() else []
 
     def _trips(self) -> Trips:
         counters = {}
@@ -218,26 +220,23 @@ class _Loop:
             are_arrays = all(isinstance(value, Value) for value in history)
             if are_arrays and (counter := find_counter(self.folder, *history)):
                 counters[tested] = counter
-        return count_trips(self.folder, self.tested.root, counters)
+        return count_trips(self.builder, self.folder, self.tested.root, counters)
 
-    def _room(self) -> int:
-        """How many steps to make room for."""
+    def _capacity(self) -> Size:
+        """For how many iterations to make space."""
         trips, has_retries = self._trips(), self.translator.runner is not None
         if trips.most is None and not has_retries:
             raise UnsupportedError(
                 "it gathers values for a number of turns that is not known, so it cannot be one"
                 " program; give the loop a constant maximum_iterations"
             )
-        expected = _FIRST_ROOM
-        if trips.most is not None and (
-            trips.is_exact or trips.most <= _MOST_TRUSTED_BOUND or not has_retries
-        ):
-            expected = trips.most
-        return self.translator.room.steps(self.node, expected)
+        is_trusted = trips.most is not None and (
+            trips.is_exact or at_most(trips.most, _MOST_TRUSTED_BOUND) or not has_retries
+        )
+        return self.translator.assumptions.capacity(self.node, trips.most if is_trusted else None)
 
     def _finish(self, stepped: Trace, guard: Value | None) -> list[Any]:
         trips, initial = self._trips(), self._leaves(self.initial)
-        self.translator.loops_over_size |= trips.follows_size
         if guard is not None:
             self.tested.root &= guard
         captures, (condition, body) = close_over("loop", self.tested, stepped)
@@ -250,7 +249,7 @@ class _Loop:
                 results[at] = initial[at]
             elif counter and trips.is_exact and trips.most is not None:
                 end = counter.start + counter.step * trips.most
-                if abs(end) < 2 ** (initial[at].dtype.bits - 1):
+                if ends_in_range(counter, trips.most, initial[at]):
                     results[at] = hlo.constant(end, initial[at].dtype)
 
         state = list(map(self._after, self._rebuild(results), self.initial, self.following))
@@ -263,7 +262,7 @@ class _Loop:
             return value
         grown = initial.grown
         if initial.hold is not None and (per_step := following.packed().grown):
-            grown += per_step * self._room()
+            grown += per_step * self._capacity()
         length = value.length
         if isinstance(length, Value) and (known := self.folder.fold(length)) is not None:
             length = int(known)

@@ -7,13 +7,14 @@ Variables are written only by the last stage, so a failure in any stage leaves t
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from ingot import hlo
 from ingot.hlo import ArrayType, Value, ops
+from ingot.hlo.sizes import Symbol, Symbolic, symbols_in
 from ingot.tf.graph.folding import Folder
 from ingot.tf.graph.nodes import Body
 
@@ -23,11 +24,20 @@ Source = int | np.ndarray
 
 @dataclass(frozen=True)
 class Stage:
-    """A program. Its parameters are the `inputs`, which are slots, and then the `variables`."""
+    """A program. Its parameters are the `inputs`, which are slots, `sizes`, and `variables`."""
 
     program: hlo.Program
     inputs: tuple[int, ...]
     variables: tuple[str, ...]
+    sizes: tuple[Symbol, ...] = ()
+    """Symbols that no input's shape gives. Each is passed as an empty array of shape [0, n]."""
+    defines: tuple[tuple[Symbol, int], ...] = ()
+    """The symbols that it defines, each with the number of the result that holds its value."""
+
+    @property
+    def written(self) -> list[str]:
+        first = len(self.inputs) + len(self.sizes)
+        return [self.variables[position - first] for position in self.program.updates]
 
     @property
     def is_empty(self) -> bool:
@@ -41,9 +51,15 @@ class Runner(Protocol):
         """Run a stage, and add its results to the slots."""
 
     def run_python(
-        self, function: Callable[..., Any], inputs: Sequence[Source]
-    ) -> list[np.ndarray]:
-        """Add a function's results to the slots. What follows holds for their types and shapes."""
+        self, function: Callable[..., Any], inputs: Sequence[Source], key: str
+    ) -> list[tuple[np.dtype, hlo.Shape]]:
+        """Add a function's results to the slots. What follows holds for the types returned.
+
+        Sizes that have differed between the requests with this `key` come back as symbols.
+        """
+
+    def measure(self, slot: int, key: str) -> np.ndarray:
+        """Read a slot of integers as sizes, which likewise are symbols once they have differed."""
 
     def observe(self, slots: Sequence[int]) -> list[np.ndarray]:
         """Read slots. What follows holds for these very values."""
@@ -108,13 +124,16 @@ class Stager:
             return is_computed and isinstance(op.type, ArrayType) and type(op) is not ops.Broadcast
 
         reached = hlo.post_order(live, lambda op: self.is_at_hand(op) or is_worth_keeping(op))
-        results = list(dict.fromkeys([*wanted, *filter(is_worth_keeping, reached)]))
+        definitions = [op for op in effects if op.defines]
+        results = list(dict.fromkeys([*wanted, *definitions, *filter(is_worth_keeping, reached)]))
         self.has_cut = True
         stage = self.program(results, effects, {})
         for result in results:
             self.slots[result] = self.new_slot()
         self.folder.stored.update(results)
-        return stage
+        return replace(
+            stage, defines=tuple((op.defines, at) for at, op in enumerate(results) if op.defines)
+        )
 
     def program(
         self, results: Sequence[Value], effects: Sequence[Value], updates: Mapping[Value, Value]
@@ -130,8 +149,10 @@ class Stager:
         else:  # The whole translation is this one program, so it takes every input, in order.
             needed, held, variables = [], list(self.slots), list(self.variables)
 
+        sizes = self._sizes_to_pass(needed or self.cone([*effects, *roots]), held)
+        carriers = [ops.Parameter(-1, ArrayType(hlo.u8, (0, x.size))) for x in sizes]
         new: dict[Value, Value] = {}
-        for number, op in enumerate([*held, *variables]):
+        for number, op in enumerate([*held, *carriers, *variables]):
             fits = isinstance(op, ops.Parameter) and op.number == number
             new[op] = op if fits else ops.Parameter(number, op.type)
         parameters = tuple(new.values())
@@ -140,7 +161,10 @@ class Stager:
             needed = needed or self.cone([*effects, *roots])
         for op in needed:
             if op in pinned and op not in new:
-                new[op] = ops.Constant(pinned[op])
+                is_symbolic = pinned[op].dtype == object
+                new[op] = (
+                    hlo.constant(pinned[op], op.dtype) if is_symbolic else ops.Constant(pinned[op])
+                )
             elif op not in new:
                 new[op] = op.with_operands([new[operand] for operand in op.operands])
 
@@ -154,4 +178,18 @@ class Stager:
             updates=tuple(numbers[op] for op in updates),
         )
         slots = tuple(self.slots[op] for op in held)
-        return Stage(program, slots, tuple(self.variables[op] for op in variables))
+        return Stage(program, slots, tuple(self.variables[op] for op in variables), sizes)
+
+    def _sizes_to_pass(self, needed: Sequence[Value], held: Sequence[Value]) -> tuple[Symbol, ...]:
+        used = {symbol for op in (*needed, *held) for symbol in op.symbols}
+        used.update(*(inner.free_symbols for op in needed for inner in op.computations))
+        used.update(
+            *(symbols_in(self.folder.pinned[op].flat) for op in needed if self._holds_sizes(op))
+        )
+        defined = {op.defines for op in needed if op.defines and not self.is_at_hand(op)}
+        used.update(symbols_in(symbol.bound for symbol in defined))
+        given = {size.symbol for op in held for size in op.shape if isinstance(size, Symbolic)}
+        return tuple(sorted(used - defined - given, key=str))
+
+    def _holds_sizes(self, op: Value) -> bool:
+        return op in self.folder.pinned and self.folder.pinned[op].dtype == object

@@ -10,37 +10,64 @@ import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
-from ingot.hlo import ArrayType, Bounded, Value, ops
+from ingot.hlo import ArrayType, Value, ops
+from ingot.hlo.sizes import (
+    Guards,
+    Size,
+    Symbol,
+    Symbolic,
+    bound_of,
+    hint,
+    is_static,
+    solve,
+    substitute,
+)
 from ingot.hlo.value import serial_numbers
 from ingot.tf.context import Context
 from ingot.tf.formats import tensors
 from ingot.tf.graph import forms, switches
+from ingot.tf.graph.assumptions import Assumptions
 from ingot.tf.graph.evaluator import Evaluator, Scope
 from ingot.tf.graph.library import Graph
 from ingot.tf.graph.nodes import Body, Node, element_type, naming
-from ingot.tf.graph.room import Room
 from ingot.tf.graph.stages import Runner
 from ingot.tf.graph.store import Store
 from ingot.tf.host import deferred
-from ingot.tf.registry import Const, Kernel
+from ingot.tf.registry import Const, Kernel, Sizes
 from ingot.tf.values import Cell, Function, Host, Variable, describe
 
 # Kernels leave it to Python to trip over inputs that no valid graph has, such as a wrong rank.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
+_LARGEST_BOUNDED_BYTES = 256 << 20
+"""Memory is set aside for the most that a size can be. Past this, a stage finds its true value."""
+
+
+class _LikelyEqual(Exception):
+    """A kernel compares a symbol that depends on data, the first argument, with another size."""
+
+
 class Translator(Evaluator):
     """One translation. Without a `runner` it must come to one program that serves every call."""
 
-    def __init__(self, graph: Graph, store: Store, room: Room, runner: Runner | None) -> None:
-        super().__init__(runner)
+    def __init__(
+        self,
+        graph: Graph,
+        store: Store,
+        guards: Guards,
+        assumptions: Assumptions,
+        runner: Runner | None,
+    ) -> None:
+        super().__init__(guards, assumptions, runner)
         self.graph = graph
         self.store = store
-        self.room = room
         self.variables: dict[str, Variable] = {}
-        self.loops_over_size = False
+        self._adjustable: frozenset[Symbol] = frozenset()
+        guards.before_equality = self._interrupt_if_likely_equal
 
     def call(self, function: Function | Body, arguments: Sequence[Any]) -> list[Any]:
+        self._adjustable = frozenset()
         body = self.graph.body_of(function)
         scope = Scope(body, arguments)
         self.scopes.append(scope)
@@ -56,10 +83,12 @@ class Translator(Evaluator):
     def apply(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
         """Translate one node, and put its name on its ops and on any error."""
         builder = self.builder
-        outer, builder.node = builder.node, node
+        outer, builder.node, self.guards.origin = builder.node, node, str(node)
         start, earlier = next(serial_numbers), len(builder.effects)
         try:
             outputs = self._as_outputs(self._dispatch(node, inputs))
+            if builder.definitions:
+                self._find_sizes_with_large_bounds(outputs)
         except Error as error:
             raise naming(node, error) from None
         except _MALFORMED as error:
@@ -80,11 +109,44 @@ class Translator(Evaluator):
                 result = self.invoke(node, overload, inputs)
                 if result is not NotImplemented:
                     return result
-        if any(map(deferred.is_ragged, inputs)) and any(
-            issubclass(Bounded, kind) for kind in kernel.overloads
-        ):
-            return self._dispatch(node, [deferred.computed(self, value) for value in inputs])
-        return self.invoke(node, kernel, inputs)
+        return self._invoke_on_equal_sizes(node, kernel, inputs)
+
+    def _invoke_on_equal_sizes(self, node: Node, kernel: Kernel, inputs: Sequence[Any]) -> Any:
+        """Where a kernel compares two counts of data, guess that they are equal, and check it."""
+        if not self.builder.definitions:
+            return self.invoke(node, kernel, inputs)
+        symbols = self.unknown_symbols(n for x in inputs if isinstance(x, Value) for n in x.shape)
+        while True:
+            self._adjustable = symbols
+            try:
+                return self.invoke(node, kernel, inputs)
+            except _LikelyEqual as likely:
+                symbol, size = likely.args
+            finally:
+                self._adjustable = frozenset()
+            symbols -= {symbol}
+            are_equal = hlo.equal(*(hlo.constant(n, hlo.s64) for n in (symbol.size, size)))
+            if self.guess(are_equal, "the inputs' sizes differ"):
+                inputs = [_resized(x, symbol, size) if isinstance(x, Value) else x for x in inputs]
+
+    def _interrupt_if_likely_equal(self, difference: Symbolic) -> None:
+        for symbol in sorted(difference.symbols & self._adjustable, key=str, reverse=True):
+            size = solve(difference, symbol)
+            if size is not None and not is_static(size) and symbol not in self.guards.example:
+                raise _LikelyEqual(symbol, size)
+
+    def _find_sizes_with_large_bounds(self, outputs: Sequence[Any]) -> None:
+        if not self.assumptions.keeps_counts:
+            for symbol in self.unknown_symbols(
+                n for x in outputs if isinstance(x, Value) for n in x.shape
+            ):
+                self.guards.value(symbol.size)
+        if self.runner is None or self.builder.traces or self.builder.guard is not None:
+            return
+        known = frozenset([*self.guards.example, *self.assumptions.capacities])
+        for size in (x.array_type.nbytes for x in outputs if isinstance(x, Value)):
+            if isinstance(size, Symbolic) and hint(bound_of(size, known)) > _LARGEST_BOUNDED_BYTES:
+                self.guards.value(size)
 
     def invoke(self, node: Node, kernel: Kernel, inputs: Sequence[Any]) -> Any:
         """Call a kernel, with each input in the form that its annotation asks for."""
@@ -110,8 +172,10 @@ class Translator(Evaluator):
         if kind is Any:
             return value
         value = deferred.computed(self, value)
-        if isinstance(value, Bounded) and kind is not Bounded:
-            value = self.settle(value)
+        if kind is Sizes:
+            if isinstance(value, Value):
+                return self.sizes(value)
+            kind = Const
         if kind is Const and isinstance(value, Value):
             return self.constant(value)
         if kind is Const and isinstance(value, Host) and value.array is not None:
@@ -130,8 +194,6 @@ class Translator(Evaluator):
             return [output for part in result for output in self._as_outputs(part)]
         if isinstance(result, np.ndarray | np.generic):
             return [literal(np.asarray(result))]
-        if isinstance(result, Bounded):
-            return [self.bounded(result.padded, result.sizes)]
         return [] if result is None else [result]
 
     def on_host(self, function: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
@@ -149,6 +211,10 @@ class Translator(Evaluator):
         if key in self.store.variables:
             return self.stager.variable_parameter(key, self.store.variables[key].type)
         return Host.of(self.store.strings[key]) if key in self.store.strings else None
+
+
+def _resized(x: Value, symbol: Symbol, size: Size) -> Value:
+    return hlo.pad(x, 0, [(0, substitute(n, {symbol: size}) - n) for n in x.shape])
 
 
 def _mark_origin(pending: list[Value], origin: str, start: int) -> None:

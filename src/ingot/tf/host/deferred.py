@@ -1,7 +1,7 @@
 """Tensors that Python computes, but not until compiled code or the caller needs one.
 
-Putting the work off joins a run of ops into one step of a call. Only what leaves that step has its
-shape specialised on, so a text may split into any number of words without a new compilation.
+Putting the work off joins a run of ops into one step of a call. Only the shapes of what leaves that
+step matter to compiled code, and those become symbols once they have varied.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ingot.errors import Error
-from ingot.hlo import Bounded, Value
+from ingot.hlo import Value
 from ingot.tf.values import Host
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 # What NumPy raises for inputs that do not fit an op.
 _REFUSALS = (Error, ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
-_LEAST_CAPACITY = 64
 
 
 @dataclass(eq=False)
@@ -45,7 +44,7 @@ class Deferred:
     is_text: bool
     varies: bool
     """Whether it comes from a tensor whose shape depends on what the strings hold."""
-    computed: Value | Bounded | Host | None = None
+    computed: Value | Host | None = None
 
 
 OnHost = Host | Deferred
@@ -57,11 +56,6 @@ def is_text(value: Any) -> bool:
 
 def varies(value: Any) -> bool:
     return isinstance(value, Deferred) and value.varies
-
-
-def is_ragged(value: Any) -> bool:
-    """Whether it is numbers on the host, of which each call may have another count."""
-    return varies(value) and not value.is_text
 
 
 def known_array(translator: Translator, value: Any) -> np.ndarray | None:
@@ -77,10 +71,7 @@ def compute(translator: Translator, wanted: Sequence[Deferred]) -> list[Any]:
     if missing:
         routine = _Routine(translator, missing)
         *results, registers = translator.on_host(routine, routine.inputs)
-        counts = iter(results[len(missing) :])
         for deferred, result in zip(missing, results):
-            if is_ragged(deferred) and not (count := next(counts)).rank:
-                result = translator.bounded(result, (count, *result.shape[1:]))
             deferred.computed = result
         for step, start in routine.starts.items():
             step.kept = registers, start
@@ -92,29 +83,9 @@ def computed(translator: Translator, value: Any) -> Any:
     return compute(translator, [value])[0] if isinstance(value, Deferred) else value
 
 
-class _Padding:
-    """Pads an array's rows to a power of two, once two calls have differed in their number."""
-
-    def __init__(self) -> None:
-        self._only_shape: tuple[int, ...] | None = None
-        self._has_varied = False
-
-    def __call__(self, array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The array and its true number of rows, which is an empty vector if it was not padded."""
-        self._only_shape = self._only_shape or array.shape
-        self._has_varied |= array.shape[:1] != self._only_shape[:1]
-        if not (self._has_varied and array.ndim):
-            return array, np.empty(0, np.int32)
-        capacity = max(1 << len(array).bit_length(), _LEAST_CAPACITY)
-        padded = np.zeros((capacity, *array.shape[1:]), array.dtype)
-        padded[: len(array)] = array
-        return padded, np.array(len(array), np.int32)
-
-
 class _Routine:
     """Steps in running order, over a list of registers.
 
-    After the results come the counts of those that are ragged.
     The registers are returned too, as one opaque scalar, for later routines to draw on.
     """
 
@@ -134,7 +105,6 @@ class _Routine:
             elif step not in self.starts:
                 self._add(translator, step)
         self._results = [self._register_of(translator, deferred) for deferred in wanted]
-        self._paddings = {at: _Padding() for at, x in enumerate(wanted) if is_ragged(x)}
 
     def _add(self, translator: Translator, step: Step) -> None:
         function, inputs = step.function, step.inputs
@@ -169,9 +139,6 @@ class _Routine:
         kept = np.empty((), object)
         kept[()] = registers
         results = [np.asarray(registers[result], order="C") for result in self._results]
-        for at, pad in self._paddings.items():
-            results[at], count = pad(results[at])
-            results.append(count)
         return [*results, kept]
 
 

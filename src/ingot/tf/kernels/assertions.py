@@ -8,6 +8,7 @@ from typing import Any
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, ops
+from ingot.hlo.sizes import at_most, is_static
 from ingot.tf.registry import Context, Host, kernel
 
 
@@ -36,6 +37,10 @@ def _pieces(context: Context, item: Any, count: int) -> Iterator[object]:
     if isinstance(item, Host) and item.array is not None:
         yield from (text.decode(errors="replace") for text in item.array.flat[:count])
         total = item.array.size
+    elif isinstance(item, Value) and not item.dtype.is_complex and not is_static(item.size):
+        shown = hlo.take(item.reshape([item.size]), hlo.iota(hlo.s32, [count]))
+        yield from shown[: sum(at_most(n + 1, item.size) for n in range(count))]
+        total = count + 1
     elif isinstance(item, Value) and not item.dtype.is_complex:
         first = item.reshape([item.size])[:count]
         known = context.maybe_constant(first)

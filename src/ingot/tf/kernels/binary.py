@@ -55,7 +55,7 @@ def add_n(inputs: list[Value]) -> Value:
 
 
 def _check_divisor(context: Context, x: Value, y: Value) -> None:
-    if y.dtype.is_integer and x.size:
+    if y.dtype.is_integer and not hlo.is_empty(x):
         context.check(hlo.reduce_all(hlo.not_equal(y, 0)), "integer division by zero")
 
 

@@ -7,21 +7,22 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Value
+from ingot.hlo.sizes import ceil_divide, is_static
 from ingot.lib.indexing import as_indices, positions
 from ingot.tf.kernels.offsets import distance
 from ingot.tf.kernels.operands import as_count, as_integer, as_sizes, require_rank
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, Context, Sizes, kernel
 
 
 @kernel("Fill")
-def fill(dims: Const, value: Value) -> Value:
+def fill(dims: Sizes, value: Value) -> Value:
     if value.shape != (1,):
         require_rank(value, 0, "value")
     return hlo.full(as_sizes(dims, "dims"), value.reshape([]))
 
 
 @kernel("Empty")
-def empty(shape: Const, *, dtype: DType) -> Value:
+def empty(shape: Sizes, *, dtype: DType) -> Value:
     return hlo.full(as_sizes(shape, "shape"), 0, dtype)
 
 
@@ -45,22 +46,22 @@ def range_(context: Context, start: Value, limit: Value, delta: Value) -> Value:
     if step == 0:
         raise Error("delta must not be 0")
     span = _span(context, start, limit)
-    if span != 0 and (span > 0) != (step > 0):
+    if span < 0 if step > 0 else span > 0:
         direction = "positive" if step > 0 else "negative"
         raise Error(f"delta is {direction} ({step}), but limit - start is {span}")
-    count = -(-span // int(step)) if isinstance(span, int) else np.ceil(span / step)
-    if not count < 2**63:
+    count = np.ceil(span / step) if start.dtype.is_float else ceil_divide(abs(span), abs(int(step)))
+    if is_static(count) and not count < 2**63:
         raise Error(f"a range cannot have {count} elements")
-    return positions(int(count)).astype(start.dtype) * delta + start
+    return positions(int(count) if is_static(count) else count).astype(start.dtype) * delta + start
 
 
 def _span(context: Context, start: Value, limit: Value) -> int | np.floating:
-    """`limit - start`. The program is specialised on no more than this."""
+    """`limit - start`, which is all that the shape depends on."""
     if start.dtype.is_float:
         return context.constant(limit - start).flat[0]
     known = distance(context, start, limit)
     return (
-        int(context.constant(limit.astype(hlo.s64) - start.astype(hlo.s64)))
+        context.sizes(limit.astype(hlo.s64) - start.astype(hlo.s64)).item()
         if known is None
         else known
     )
@@ -81,7 +82,7 @@ def lin_space(start: Value, stop: Value, num: Const) -> Value:
 
 @kernel("OneHot")
 def one_hot(
-    indices: Value, depth: Const, on_value: Value, off_value: Value, *, axis: int = -1
+    indices: Value, depth: Sizes, on_value: Value, off_value: Value, *, axis: int = -1
 ) -> Value:
     require_rank(on_value, 0, "on_value")
     require_rank(off_value, 0, "off_value")

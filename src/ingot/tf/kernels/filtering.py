@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ingot import hlo
-from ingot.hlo import Bounded, DType, Value, pred, s32, s64, with_item
+from ingot.hlo import DType, Value, pred, s32, s64
 from ingot.lib import indexing
 from ingot.lib.matching import first_occurrences, is_member
 from ingot.tf.kernels.index_checks import check_range
@@ -17,43 +17,35 @@ from ingot.tf.kernels.operands import (
 )
 from ingot.tf.registry import Const, Context, kernel
 
-_WORTH_A_STAGE = 1 << 18
-"""With this many elements of padding, it pays to stop and learn the size of the largest part."""
-
-
-def _first_rows(padded: Value, count: Value) -> Bounded:
-    return Bounded(padded, (count, *padded.shape[1:]))
-
 
 @kernel("Where")
-def where(x: Value) -> Bounded:
+def where(context: Context, x: Value) -> Value:
     places, count = indexing.true_positions(x.astype(pred).reshape([x.size]))
+    places = context.leading(places, count)
     columns = indexing.unravel(places, x.shape)
-    coordinates = hlo.stack(columns, 1) if columns else hlo.full([1, 0], 0)
-    return _first_rows(coordinates.astype(s64), count)
+    return (hlo.stack(columns, 1) if columns else hlo.full([*places.shape, 0], 0)).astype(s64)
 
 
 @kernel("UniqueWithCounts", "UniqueWithCountsV2", outputs=("y", "idx", "count"))
 def unique_with_counts(
-    x: Value, axis: Const | None = None, *, out_idx: DType = s32
-) -> tuple[Bounded, Value, Bounded]:
+    context: Context, x: Value, axis: Const | None = None, *, out_idx: DType = s32
+) -> tuple[Value, Value, Value]:
     """The distinct slices along an axis, in the order in which they first appear."""
     along = _unique_axis(x, axis)
     firsts = first_occurrences(hlo.move_axis(x, along, 0))
     is_first = hlo.equal(firsts, indexing.positions(firsts.size))
     places, count = indexing.true_positions(is_first)
     numbers = indexing.take_rows(indexing.sums_before(is_first.astype(s32)), firsts)
-    distinct = hlo.take(x, places, along) if x.size else x
-    return (
-        Bounded(distinct, with_item(x.shape, along, count)),
-        numbers.astype(out_idx),
-        _first_rows(indexing.histogram(numbers, firsts.size, out_idx), count),
-    )
+    places = context.leading(places, count)
+    distinct = hlo.take(x, places, along)
+    return distinct, numbers.astype(out_idx), indexing.histogram(numbers, places.size, out_idx)
 
 
 @kernel("Unique", "UniqueV2", outputs=("y", "idx"))
-def unique(x: Value, axis: Const | None = None, *, out_idx: DType = s32) -> tuple[Bounded, Value]:
-    return unique_with_counts(x, axis, out_idx=out_idx)[:2]
+def unique(
+    context: Context, x: Value, axis: Const | None = None, *, out_idx: DType = s32
+) -> tuple[Value, Value]:
+    return unique_with_counts(context, x, axis, out_idx=out_idx)[:2]
 
 
 def _unique_axis(x: Value, axis: np.ndarray | None) -> int:
@@ -65,30 +57,30 @@ def _unique_axis(x: Value, axis: np.ndarray | None) -> int:
 
 
 @kernel("ListDiff", outputs=("out", "idx"))
-def list_diff(x: Value, y: Value, *, out_idx: DType = s32) -> tuple[Bounded, Bounded]:
+def list_diff(context: Context, x: Value, y: Value, *, out_idx: DType = s32) -> tuple[Value, Value]:
     require_rank(x, 1, "x")
     require_rank(y, 1, "y")
     places, count = indexing.true_positions(~is_member(x, y))
-    kept = indexing.take_rows(x, places)
-    return _first_rows(kept, count), _first_rows(places.astype(out_idx), count)
+    places = context.leading(places, count)
+    return indexing.take_rows(x, places), places.astype(out_idx)
 
 
 @kernel("DynamicPartition")
 def dynamic_partition(
     context: Context, data: Value, partitions: Value, *, num_partitions: int
-) -> list[Bounded]:
+) -> list[Value]:
     require_few_parts(num_partitions)
     require_leading_shape(data, partitions.shape, "data")
     check_range(context, partitions, num_partitions, "partitions")
     rows, labels = _as_rows(data, partitions), partitions.reshape([partitions.size])
-    order = hlo.sort([labels, indexing.positions(labels.size)])[1] if labels.size else labels
+    order = hlo.sort([labels, indexing.positions(labels.size)])[1]
     counts = indexing.histogram(labels, num_partitions, s32)
-    starts, bound = indexing.sums_before(counts), labels.size
-    if (num_partitions - 2) * data.size > _WORTH_A_STAGE:
-        bound = min(context.bound(hlo.reduce_max(counts)) or bound, bound)
-    order = hlo.pad_axis(order, 0, 0, 0, bound)
-    places = (hlo.dynamic_slice_axis(order, 0, start, bound) for start in starts)
-    return [_first_rows(indexing.take_rows(rows, at), count) for at, count in zip(places, counts)]
+    return [
+        indexing.take_rows(
+            rows, hlo.dynamic_slice_axis(order, 0, start, context.size(count, labels.size))
+        )
+        for start, count in zip(indexing.sums_before(counts), counts)
+    ]
 
 
 @kernel("DynamicStitch", "ParallelDynamicStitch")
@@ -100,7 +92,7 @@ def dynamic_stitch(context: Context, indices: list[Value], data: list[Value]) ->
         parts.append(_as_rows(part, places))
         require_shape(parts[-1], (places.size, *parts[0].shape[1:]), f"as rows, data[{number}]")
     targets = hlo.concatenate([places.reshape([places.size]) for places in indices])
-    count = max(int(context.constant(hlo.reduce_max(targets))) + 1, 0)
+    count = context.sizes(hlo.maximum(hlo.reduce_max(targets), -1).astype(s64) + 1).item()
     check_range(context, targets, count, "indices")
     # Scattering row numbers and gathering the rows lets constant indices fold away.
     missing = hlo.full([count], -1, s32)

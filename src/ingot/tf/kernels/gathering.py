@@ -5,6 +5,7 @@ from __future__ import annotations
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value
+from ingot.hlo.sizes import at_most, same
 from ingot.lib import indexing
 from ingot.tf.kernels.index_checks import (
     are_within,
@@ -29,11 +30,12 @@ def gather(
         raise Error(f"axis {along} must not be among the {batch} batch dimensions")
     require_leading_shape(x, indices.shape[:batch], "params")
     shape = x.shape[:along] + indices.shape[batch:] + x.shape[along + 1 :]
-    if 0 not in shape:
+    is_empty = any(same(size, 0) for size in shape)
+    if not is_empty:
         check_range(context, indices, x.shape[along], "indices")
-    if 0 in shape or not x.size:
+    if is_empty or hlo.is_empty(x):
         return hlo.full(shape, 0, x.dtype)
-    if indices.rank == 0:
+    if indices.rank == 0 and at_most(1, x.shape[along]):
         return hlo.dynamic_slice_axis(x, along, indexing.as_indices(indices), 1).reshape(shape)
     return hlo.take(x, indexing.as_indices(indices), along, batch)
 
@@ -50,7 +52,7 @@ def gather_nd(context: Context, x: Value, indices: Value, *, bad_indices_policy:
     require_least_rank(x, 1, "params")
     require_least_rank(indices, 1, "indices")
     require_least_rank(x, indices.shape[-1], "for these indices, params")
-    if not x.size and 0 not in indices.shape[:-1]:
+    if hlo.is_empty(x) and 0 not in indices.shape[:-1]:
         raise Error(f"there is nothing to gather from the empty {x.type}")
     slices = indexing.gather_nd(x, indexing.as_indices(indices))
     if not ignores_bad_indices(bad_indices_policy):

@@ -6,9 +6,13 @@ only on failure.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Kind, Shape, Value
+from ingot.hlo.sizes import at_most, is_static
 from ingot.lib.indexing import as_indices, positions, unravel
 from ingot.tf.registry import Context
 
@@ -38,21 +42,23 @@ def are_within(indices: Value, shape: Shape) -> Value:
 
 def check_range(context: Context, indices: Value, limit: int, name: str) -> None:
     """Fail unless every index is in [0, limit)."""
-    if indices.size:
+    if not hlo.is_empty(indices):
         ok = hlo.reduce_max(_unsigned(indices, limit)) < limit
-        _check(context, ok, is_within(indices, limit), indices, name, f"is not in [0, {limit})")
+        if not at_most(1, indices.size):
+            ok |= hlo.equal(hlo.constant(indices.size, hlo.s64), 0)
+        _check(context, ok, is_within(indices, limit), indices, name, "is not in [0, ", limit, ")")
 
 
 def check_coordinates(context: Context, indices: Value, shape: Shape, name: str) -> None:
     """Fail unless every vector of coordinates lies in the leading axes of `shape`."""
-    complaint = f"does not index into the shape {list(shape)}"
-    check_each(context, are_within(indices, shape), indices, name, complaint)
+    complaint = "does not index into the shape ", *_listed(shape)
+    check_each(context, are_within(indices, shape), indices, name, *complaint)
 
 
-def check_each(context: Context, valid: Value, shown: Value, name: str, complaint: str) -> None:
+def check_each(context: Context, valid: Value, shown: Value, name: str, *complaint: object) -> None:
     """Fail unless all are `valid`, showing the element or vector of `shown` where one is not."""
-    if valid.size and shown.size:
-        _check(context, hlo.reduce_all(valid), valid, shown, name, complaint)
+    if not hlo.is_empty(valid) and not hlo.is_empty(shown):
+        _check(context, hlo.reduce_all(valid), valid, shown, name, *complaint)
 
 
 def _unsigned(indices: Value, limit: int) -> Value:
@@ -62,23 +68,23 @@ def _unsigned(indices: Value, limit: int) -> Value:
 
 
 def _check(
-    context: Context, ok: Value, valid: Value, shown: Value, name: str, complaint: str
+    context: Context, ok: Value, valid: Value, shown: Value, name: str, *complaint: object
 ) -> None:
     if context.maybe_constant(ok):
         return
     if not valid.rank and not shown.rank:
-        context.check(ok, f"{name} = ", shown, f" {complaint}")
+        context.check(ok, f"{name} = ", shown, " ", *complaint)
         return
     count = valid.size
     first = hlo.reduce_min(hlo.select(valid.reshape([count]), count, positions(count)))
     place = unravel(first, valid.shape) if valid.rank <= _MOST_COORDINATES else [first]
-    row = hlo.dynamic_slice_axis(shown.reshape([count, -1]), 0, first, 1)[0]
-    room = hlo.ops.Check.MOST_VALUES - len(place)
+    row = hlo.take(shown.reshape([count, math.prod(shown.shape[valid.rank :])]), first)
+    room = hlo.ops.Check.MOST_VALUES - len(place) - sum(not is_static(x) for x in complaint)  # type: ignore[arg-type]
     elements = [*row[:room], *(["..."] if row.size > room else [])]
     where = _listed(place) if place else []
     what = elements if shown.rank == valid.rank else _listed(elements)
-    context.check(ok, name, *where, " = ", *what, f" {complaint}")
+    context.check(ok, name, *where, " = ", *what, " ", *complaint)
 
 
-def _listed(pieces: list[Value] | list[Value | str]) -> list[Value | str]:
+def _listed(pieces: Sequence[object]) -> list[object]:
     return ["[", *[part for piece in pieces for part in (", ", piece)][1:], "]"]

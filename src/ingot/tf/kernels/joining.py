@@ -9,7 +9,8 @@ import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo import Shape, Value
+from ingot.hlo import DType, Shape, Value, s32
+from ingot.hlo.sizes import same
 from ingot.tf.kernels.operands import (
     as_integer,
     as_integers,
@@ -17,13 +18,13 @@ from ingot.tf.kernels.operands import (
     require_few_parts,
     require_shape,
 )
-from ingot.tf.registry import Const, kernel
+from ingot.tf.registry import Const, Sizes, kernel
 
 
 @kernel("ConcatV2")
 def concat(values: list[Value], axis: Const) -> Value:
     along = _concat_axis([x.shape for x in values], axis)
-    return hlo.concatenate([x for x in values if x.shape[along]] or values[:1], along)
+    return hlo.concatenate([x for x in values if not same(x.shape[along], 0)] or values[:1], along)
 
 
 @kernel("Concat")
@@ -32,11 +33,11 @@ def concat_axis_first(axis: Const, values: list[Value]) -> Value:
 
 
 @kernel("ConcatOffset")
-def concat_offset(axis: Const, shapes: list[Const]) -> list[np.ndarray]:
+def concat_offset(axis: Const, shapes: list[Sizes], *, shape_type: DType = s32) -> list[Value]:
     along = _concat_axis([as_integers(shape, "shape") for shape in shapes], axis)
-    offsets = np.zeros_like(shapes)
-    offsets[1:, along] = np.cumsum([shape[along] for shape in shapes[:-1]])
-    return list(offsets)
+    offsets = np.zeros(np.shape(shapes), object)
+    offsets[1:, along] = [*itertools.accumulate(shape.tolist()[along] for shape in shapes[:-1])]
+    return [hlo.constant(offset, shape_type) for offset in offsets]
 
 
 def _concat_axis(shapes: Sequence[Shape], axis: np.ndarray) -> int:
@@ -80,7 +81,7 @@ def split(axis: Const, x: Value, *, num_split: int) -> list[Value]:
 
 
 @kernel("SplitV")
-def split_by_sizes(x: Value, size_splits: Const, axis: Const, *, num_split: int) -> list[Value]:
+def split_by_sizes(x: Value, size_splits: Sizes, axis: Const, *, num_split: int) -> list[Value]:
     along = hlo.wrap_axis(as_integer(axis, "split_dim"), x.rank)
     require_shape(size_splits, (num_split,), "size_splits")
     given = size_splits.tolist()
@@ -88,7 +89,7 @@ def split_by_sizes(x: Value, size_splits: Const, axis: Const, *, num_split: int)
         raise Error(f"only one of size_splits may be -1, but they are {given}")
     rest = x.shape[along] - sum(size for size in given if size != -1)
     sizes = [rest if size == -1 else size for size in given]
-    if min(sizes) < 0 or sum(sizes) != x.shape[along]:
+    if any(size < 0 for size in sizes) or sum(sizes) != x.shape[along]:
         raise Error(f"size_splits {given} do not add up to dimension {along} of {x.type}")
     return _cut(x, along, sizes)
 
@@ -99,11 +100,11 @@ def _cut(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
 
 
 @kernel("Tile")
-def tile(x: Value, multiples: Const) -> Value:
+def tile(x: Value, multiples: Sizes) -> Value:
     require_shape(multiples, (x.rank,), "multiples")
     pairs = list(zip(as_sizes(multiples, "multiples"), x.shape))
     shape = [count * size for count, size in pairs]
-    if all(1 in pair for pair in pairs):
+    if all(same(count, 1) or same(size, 1) for count, size in pairs):
         return hlo.broadcast_to(x, shape)
     interleaved = list(itertools.chain.from_iterable(pairs))
     return hlo.broadcast(x, interleaved, range(1, 2 * x.rank, 2)).reshape(shape)

@@ -12,7 +12,7 @@ from ingot.hlo import Value, ops
 from ingot.tf.registry import Context
 
 Offset = int | Value
-"""An integer, or an integer scalar that is known only at run time."""
+"""A size, which may be symbolic, or an integer scalar that depends on data."""
 
 _MOST_STEPS = 64
 """How many ops `distance` looks through before it gives up."""
@@ -32,7 +32,7 @@ def distance(context: Context, start: Offset, stop: Offset) -> int | None:
         if not terms:
             return None if any(unknowns.values()) else total
         term, factor = terms.pop()
-        if isinstance(term, int):
+        if not isinstance(term, Value):
             total += factor * term
         elif (parts := _as_sum(context, term)) is None:
             unknowns[term] += factor
@@ -43,8 +43,8 @@ def distance(context: Context, start: Offset, stop: Offset) -> int | None:
 
 def _as_sum(context: Context, scalar: Value) -> list[tuple[Offset, int]] | None:
     """A scalar as a sum of multiples of simpler ones."""
-    if (known := context.maybe_constant(scalar)) is not None:
-        return [(int(known), 1)]
+    if (known := context.translator.folder.size(scalar)) is not None:
+        return [(known, 1)]
     match scalar:
         case ops.Add() | ops.Subtract():
             left, right = scalar.operands

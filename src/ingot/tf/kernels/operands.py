@@ -6,6 +6,7 @@ import numpy as np
 
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import Shape, Value
+from ingot.hlo.sizes import as_size
 
 _RANK_NAMES = {0: "a scalar", 1: "a vector", 2: "a matrix"}
 
@@ -36,7 +37,7 @@ def require_shape(x: Value | np.ndarray, shape: Shape, name: str) -> None:
 
 def require_one_shape(*operands: Value) -> None:
     """For elementwise ops that do not broadcast."""
-    if len({x.shape for x in operands}) > 1:
+    if any(x.shape != operands[0].shape for x in operands):
         types = ", ".join(str(x.type) for x in operands)
         raise Error(f"the inputs must have one shape, but are {types}")
 
@@ -50,7 +51,7 @@ def as_integer(constant: np.ndarray, name: str) -> int:
     """The one element of an array. Old graphs hold vectors where scalars are meant."""
     if constant.size != 1:
         raise Error(f"{name} must be one number, but has the shape {list(constant.shape)}")
-    return int(constant.item())
+    return as_size(constant.item())
 
 
 def as_count(constant: np.ndarray, name: str) -> int:
@@ -63,12 +64,12 @@ def as_count(constant: np.ndarray, name: str) -> int:
 def as_integers(constant: np.ndarray, name: str) -> Shape:
     """The elements of a vector. A scalar counts as one element."""
     require_rank(np.atleast_1d(constant), 1, name)
-    return tuple(map(int, constant.flat))
+    return tuple(map(as_size, constant.flat))
 
 
 def as_sizes(constant: np.ndarray, name: str) -> Shape:
     sizes = as_integers(constant, name)
-    if min(sizes, default=0) < 0:
+    if any(size < 0 for size in sizes):
         raise Error(f"{name} must have no negative size, but is {list(sizes)}")
     return sizes
 

@@ -6,18 +6,18 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value
 from ingot.tf.kernels.operands import as_margins, require_rank
-from ingot.tf.registry import Const, kernel
+from ingot.tf.registry import Sizes, kernel
 
 
 @kernel("Pad", "PadV2")
-def pad(x: Value, paddings: Const, fill: Value | None = None) -> Value:
+def pad(x: Value, paddings: Sizes, fill: Value | None = None) -> Value:
     if fill is not None:
         require_rank(fill, 0, "constant_values")
     return hlo.pad(x, 0 if fill is None else fill, as_margins(paddings, x.rank, "paddings"))
 
 
 @kernel("MirrorPad")
-def mirror_pad(x: Value, paddings: Const, *, mode: str) -> Value:
+def mirror_pad(x: Value, paddings: Sizes, *, mode: str) -> Value:
     for axis, (before, after) in enumerate(as_margins(paddings, x.rank, "paddings")):
         size = x.shape[axis]
         head, tail = _mirrored_starts(size, before, after, mode)
@@ -27,7 +27,7 @@ def mirror_pad(x: Value, paddings: Const, *, mode: str) -> Value:
 
 
 @kernel("MirrorPadGrad")
-def mirror_pad_grad(gradient: Value, paddings: Const, *, mode: str) -> Value:
+def mirror_pad_grad(gradient: Value, paddings: Sizes, *, mode: str) -> Value:
     for axis, (before, after) in enumerate(as_margins(paddings, gradient.rank, "paddings")):
         size = gradient.shape[axis] - before - after
         head, tail = _mirrored_starts(size, before, after, mode)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
-from ingot.hlo import Bounded, Value
+from ingot.hlo import Value
 from ingot.tf.formats import tensors
 from ingot.tf.graph.nodes import type_name
 from ingot.tf.registry import Context, Host, Variable, kernel
@@ -37,7 +37,7 @@ def argument(context: Context, *, index: int) -> list[object]:
 def result(value: Any, *, T: np.dtype | None) -> list[object]:
     if T is not None and T != tensors.VARIANT and value is not ABSENT:
         match value:
-            case Value(dtype=dtype) | Bounded(padded=Value(dtype=dtype)):
+            case Value(dtype=dtype):
                 found = dtype.numpy
             case Variable() if T != tensors.RESOURCE:
                 return result(value.read(), T=T)

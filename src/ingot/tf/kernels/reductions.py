@@ -8,6 +8,7 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Shape, Value, f64, s64, u64
+from ingot.hlo.sizes import greatest
 from ingot.lib.precision import halves_in_f32
 from ingot.tf.kernels.operands import require_rank
 from ingot.tf.registry import Const, kernel
@@ -17,8 +18,8 @@ def _mean(x: Value, axes: Shape) -> Value:
     count = math.prod(hlo.pick(x.shape, axes))
     if x.dtype.is_integer:
         total = hlo.reduce_sum(x.astype(s64 if x.dtype.is_signed else u64), axes)
-        return (total / max(count, 1)).astype(x.dtype)
-    return hlo.reduce_sum(x, axes) / (max(count, 1) if x.dtype.is_complex else count)
+        return (total / greatest(count, 1)).astype(x.dtype)
+    return hlo.reduce_sum(x, axes) / (greatest(count, 1) if x.dtype.is_complex else count)
 
 
 def _euclidean_norm(x: Value, axes: Shape) -> Value:
@@ -84,7 +85,7 @@ def _register_scan(op: str, combiner: Callable[[Value, Value], Value], identity:
     @halves_in_f32
     def scan(x: Value, axis: Const, *, exclusive: bool = False, reverse: bool = False) -> Value:
         along = _one_axis(x, axis)
-        if not x.size:
+        if hlo.is_empty(x):
             return x
         if exclusive:
             shift = -1 if reverse else 1

@@ -12,7 +12,10 @@ from ingot.tf.registry import kernel
 @kernel("Select")
 def select(condition: Value, on_true: Value, on_false: Value) -> Value:
     require_shape(on_false, on_true.shape, "the second choice")
-    if condition.shape not in ((), on_true.shape[:1], on_true.shape):
+    if (
+        condition.rank not in (0, 1, on_true.rank)
+        or condition.shape != on_true.shape[: condition.rank]
+    ):
         raise Error(
             f"the condition {condition.type} must be a scalar, or match the shape or the first"
             f" dimension of {on_true.type}"

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Shape, Value, s32
+from ingot.hlo.sizes import exact_quotient, is_static, same
 from ingot.tf.kernels.operands import as_integer, as_integers, as_sizes, require_rank
-from ingot.tf.registry import Const, kernel
+from ingot.tf.registry import Const, Sizes, kernel
 
 
 @kernel("Shape")
 def shape_of(x: Value, *, out_type: DType = s32) -> Value:
-    return hlo.constant(np.array(x.shape, np.int64), out_type)
+    return hlo.constant(np.array(x.shape, np.int64 if is_static(*x.shape) else object), out_type)
 
 
 @kernel("ShapeN")
@@ -44,7 +44,7 @@ def ensure_shape(x: Value, *, shape: tuple[int | None, ...] | None) -> Value:
 
 
 @kernel("Reshape")
-def reshape(x: Value, shape: Const) -> Value:
+def reshape(x: Value, shape: Sizes) -> Value:
     return x.reshape(resolve_shape(x.shape, as_integers(shape, "shape")))
 
 
@@ -59,7 +59,11 @@ def resolve_shape(old: Shape, new: Shape) -> Shape:
     count = math.prod(old)
     if unknown:
         # Zeros on both sides would leave the size open, so TensorFlow leaves them out.
-        ignores_zeros = 0 in old and 0 in new
+        given = math.prod(size for axis, size in enumerate(new) if axis != unknown[0])
+        if not is_static(count) and (exact := exact_quotient(count, given)) is not None:
+            # Were `given` zero, TensorFlow would leave zeros out, and come to the same size.
+            return hlo.with_item(new, unknown[0], exact)
+        ignores_zeros = 0 in new and 0 in old
         available = math.prod(size for size in old if size) if ignores_zeros else count
         rest = math.prod(size for size in new if size > 0)
         if available % rest and not ignores_zeros:
@@ -90,30 +94,36 @@ def squeeze(x: Value, *, squeeze_dims: tuple[int, ...] = ()) -> Value:
 
 
 @kernel("BroadcastTo")
-def broadcast_to(x: Value, shape: Const) -> Value:
+def broadcast_to(x: Value, shape: Sizes) -> Value:
     return hlo.broadcast_to(x, as_sizes(shape, "shape"))
 
 
 @kernel("BroadcastArgs")
-def broadcast_args(first: Const, second: Const) -> np.ndarray:
-    left, right = _aligned_shapes(first, second)
-    return np.where(left == 1, right, left)
+def broadcast_args(first: Sizes, second: Sizes, *, T: DType = s32) -> Value:
+    return hlo.constant(
+        np.array(_broadcast(first, second), object if first.size + second.size else int), T
+    )
 
 
 @kernel("BroadcastGradientArgs", outputs=("r0", "r1"))
-def broadcast_gradient_args(first: Const, second: Const) -> list[np.ndarray]:
-    """The axes over which each operand's gradient is summed. Equal shapes have none."""
-    differ = not np.array_equal(first, second)
-    shapes = _aligned_shapes(first, second)
-    return [np.flatnonzero((shape == 1) & differ).astype(first.dtype) for shape in shapes]
+def broadcast_gradient_args(first: Sizes, second: Sizes, *, T: DType = s32) -> list[np.ndarray]:
+    """The axes over which each operand's gradient is summed. Equal shapes have none.
+
+    A size that varies and is not stretched is left out even where it is 1, which changes no sum.
+    """
+    common, shapes = _broadcast(first, second), (first.tolist(), second.tolist())
+    if hlo.same_shape(*shapes):
+        return [np.empty(0, T.numpy)] * 2
+    aligned = ([1] * (len(common) - len(shape)) + shape for shape in shapes)
+    return [
+        np.flatnonzero([same(n, 1) or n != to for n, to in zip(shape, common)]).astype(T.numpy)
+        for shape in aligned
+    ]
 
 
-def _aligned_shapes(first: np.ndarray, second: np.ndarray) -> tuple[Any, Any]:
-    """Two shapes that broadcast together, with leading ones up to the same rank."""
+def _broadcast(first: np.ndarray, second: np.ndarray) -> Shape:
     require_rank(first, 1, "s0")
     require_rank(second, 1, "s1")
-    rank = max(first.size, second.size)
-    left, right = (np.pad(s, (rank - s.size, 0), constant_values=1) for s in (first, second))
-    if ((left != right) & (left != 1) & (right != 1)).any():
+    if (common := hlo.broadcast_shapes(first.tolist(), second.tolist())) is None:
         raise Error(f"the shapes {first.tolist()} and {second.tolist()} do not broadcast together")
-    return left, right
+    return common

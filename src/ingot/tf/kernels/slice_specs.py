@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, s32, s64
+from ingot.hlo.sizes import at_most, ceil_divide, is_static, least, presume_at_most, same
 from ingot.tf.kernels.offsets import Offset, components, distance
 from ingot.tf.registry import Context
 
@@ -38,10 +39,6 @@ class Selection:
 
     spans: list[Span]
     axes: list[int | None]
-
-    @property
-    def sizes(self) -> tuple[Offset, ...]:
-        return tuple(1 if axis is None else self.spans[axis].count for axis in self.axes)
 
     @property
     def bounds(self) -> hlo.Shape:
@@ -91,14 +88,16 @@ def select_spans(
 def _index(context: Context, axis: int, size: int, index: Offset, stride: int) -> Span:
     if stride < 0:
         raise Error(f"a single index needs a positive stride, but dimension {axis} has {stride}")
-    complaint = f" is out of range for dimension {axis}, of size {size}"
-    if isinstance(index, int):
-        if not -size <= index < size:
-            raise Error(f"index {index}{complaint}")
-        return Span(index % size, 1, 1, 1)
-    if size == 0:
-        raise Error(f"every index{complaint}")
-    context.check((index >= -size) & (index < size), "index ", index, complaint)
+    complaint = f" is out of range for dimension {axis}, of size "
+    if not isinstance(index, Value):
+        if presume_at_most(-size, index) and presume_at_most(index + 1, size):
+            return Span(index + size if index < 0 else index, 1, 1, 1)
+        if is_static(index, size):
+            raise Error(f"index {index}{complaint}{size}")
+        index = hlo.constant(index, s64)
+    if same(size, 0):
+        raise Error(f"every index{complaint}0")
+    context.check((index >= -size) & (index < size), "index ", index, complaint, size)
     return Span(hlo.select(index < 0, index + size, index), 1, 1, 1)
 
 
@@ -106,12 +105,16 @@ def _range(
     context: Context, size: int, start: Offset | None, stop: Offset | None, stride: int
 ) -> Span:
     if not isinstance(start, Value) and not isinstance(stop, Value):
-        taken = range(size)[start:stop:stride]
-        return Span(
-            taken[0] if taken else 0, stride if len(taken) > 1 else 1, len(taken), len(taken)
-        )
+        lowest, limit, _ = hlo.slice_bounds(slice(start, stop, stride), size)
+        taken = ceil_divide(limit - lowest, abs(stride))
+        if at_most(taken, 1) and is_static(taken):
+            return Span(lowest if taken else 0, 1, taken, taken)
+        return Span(lowest if stride > 0 else limit - 1, stride, taken, taken)
     low, high = (0, size) if stride > 0 else (-1, size - 1)
-    direction, step = (1 if stride > 0 else -1), min(abs(stride), max(size, 1))
+    direction, step = (
+        (1 if stride > 0 else -1),
+        min(abs(stride), max(size, 1) if is_static(size) else 2**31),
+    )
 
     def clamped(end: Offset | None, default: int) -> Value:
         at = hlo.as_value(default if end is None else end, s64).astype(s64)
@@ -122,12 +125,13 @@ def _range(
     count = (hlo.maximum((last - first) * direction, 0) + (step - 1)) / step
     apart = None if start is None or stop is None else distance(context, start, stop)
     # Wrapping and clamping only shorten a window whose ends are in order.
-    width = apart * direction if apart is not None and apart * direction >= 0 else None
-    bound = -(-(size if width is None else min(size, width)) // step)
-    if not bound:
+    width = apart * direction if apart is not None and at_most(0, apart * direction) else None
+    fits = width is not None and presume_at_most(width, size)
+    bound = ceil_divide(size if width is None else width if fits else least(size, width), step)
+    if same(bound, 0):
         return Span(0, 1, 0, 0)
-    if width is not None and width <= size:
+    if fits:
         is_whole = hlo.equal(count, bound)
-        if context.guess(is_whole, f"a window of {width} runs off a dimension of {size}"):
+        if context.guess(is_whole, "a window runs off the end of a dimension"):
             return Span(first, step * direction, bound, bound)
     return Span(first, step * direction, count.astype(s32), bound)

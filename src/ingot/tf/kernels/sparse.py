@@ -13,14 +13,14 @@ from ingot.lib import indexing
 from ingot.tf.kernels.index_checks import check_coordinates, check_each, check_range
 from ingot.tf.kernels.operands import as_count, as_sizes, require_rank, require_shape
 from ingot.tf.kernels.shapes import resolve_shape
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Context, Sizes, kernel
 
 
 @kernel("SparseToDense")
 def sparse_to_dense(
     context: Context,
     indices: Value,
-    output_shape: Const,
+    output_shape: Sizes,
     values: Value,
     default: Value,
     *,
@@ -35,15 +35,15 @@ def sparse_to_dense(
     require_rank(default, 0, "default_value")
     shape = as_sizes(output_shape, "output_shape")
     check_coordinates(context, indices, shape, "indices")
-    if validate_indices and indices.size:
+    if validate_indices and not hlo.is_empty(indices):
         places = indexing.ravel(indices, shape)
-        previous = hlo.pad_axis(places[:-1], -1, 0, 1, 0)
+        previous = hlo.pad_axis(places, -1, 0, 1, -1)
         check_each(context, places > previous, indices, "indices", "is repeated or out of order")
     return indexing.scatter_nd(hlo.full(shape, default), indices, values)
 
 
 @kernel("SparseReshape", outputs=("output_indices", "output_shape"))
-def sparse_reshape(indices: Value, old_shape: Const, new_shape: Const) -> tuple[Value, np.ndarray]:
+def sparse_reshape(indices: Value, old_shape: Sizes, new_shape: Sizes) -> tuple[Value, Value]:
     require_rank(indices, 2, "input_indices")
     require_shape(old_shape, indices.shape[1:], "input_shape")
     require_rank(new_shape, 1, "new_shape")
@@ -51,12 +51,12 @@ def sparse_reshape(indices: Value, old_shape: Const, new_shape: Const) -> tuple[
     if 0 in wanted and -1 in wanted:
         raise Error(f"cannot infer a size of the empty shape {list(wanted)}")
     new = resolve_shape(old, wanted)
-    if new != old:
-        if indices.shape[0] and not math.prod(old):
+    if not hlo.same_shape(new, old):
+        if not math.prod(old) and indices.shape[0]:
             raise Error(f"the empty shape {list(old)} cannot hold {indices.shape[0]} elements")
         columns = indexing.unravel(indexing.ravel(indices, old), new)
         indices = hlo.stack(columns, 1) if columns else indices[:, :0]
-    return indices, np.array(new, np.int64)
+    return indices, hlo.constant(np.array(new, object if new else int), s64)
 
 
 @kernel(
@@ -65,14 +65,14 @@ def sparse_reshape(indices: Value, old_shape: Const, new_shape: Const) -> tuple[
 )
 def sparse_fill_empty_rows(
     context: Context, indices: Value, values: Value, dense_shape: Value, default: Value
-) -> tuple[hlo.Bounded, hlo.Bounded, Value, Value]:
+) -> tuple[Value, Value, Value, Value]:
     """Group the entries by row, and give each row that has none a default in its first column."""
     require_rank(indices, 2, "indices")
     count, rank = indices.shape
     require_shape(values, (count,), "values")
     require_shape(dense_shape, (max(rank, 1),), "dense_shape")
     require_rank(default, 0, "default_value")
-    height = as_count(context.constant(dense_shape[0]), "dense_shape[0]")
+    height = as_count(context.sizes(dense_shape[0]), "dense_shape[0]")
     rows = indices[:, 0]
     check_range(context, rows, height, "the rows of indices")
     lengths = indexing.histogram(rows, height, s64)
@@ -81,7 +81,7 @@ def sparse_fill_empty_rows(
 
     places = hlo.iota(s64, [count])
     [ranks] = hlo.cond(
-        hlo.reduce_all(rows[:-1] <= rows[1:]),
+        hlo.reduce_all(hlo.pad_axis(rows, 0, 0, 1, -1) <= rows),
         lambda: places,
         lambda: indexing.scatter_rows(places, hlo.sort([rows, places])[1], places),
     )
@@ -95,8 +95,8 @@ def sparse_fill_empty_rows(
     filled_values = indexing.scatter_rows(hlo.full([bound], default), targets, values)
     total = hlo.reduce_sum(is_empty.astype(s32)) + count
     return (
-        hlo.Bounded(filled, (total, rank)),
-        hlo.Bounded(filled_values, (total,)),
+        context.leading(filled, total),
+        context.leading(filled_values, total),
         is_empty,
         targets,
     )

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo import Value, s64
+from ingot.hlo import Value
+from ingot.hlo.sizes import greatest, presume_at_most, same
 from ingot.tf.kernels.offsets import Offset
 from ingot.tf.kernels.operands import as_sizes, require_shape
 from ingot.tf.kernels.slice_specs import Masks, Selection, Span, select_spans
-from ingot.tf.registry import Const, Context, Variable, kernel
+from ingot.tf.registry import Context, Sizes, Variable, kernel
 
 
 @kernel("StridedSlice")
@@ -26,19 +27,19 @@ def strided_slice(
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
-) -> Value | hlo.Bounded:
+) -> Value:
     masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     selection = select_spans(context, x.shape, begin, end, strides, masks)
+    selection = _with_sizes(context, selection, [])
     for axis, span in enumerate(selection.spans):
         x = _read(x, axis, span)
-    x = x.reshape(selection.bounds)
-    return x if selection.sizes == x.shape else hlo.Bounded(x, selection.sizes)
+    return x.reshape(selection.bounds)
 
 
 @kernel("StridedSliceGrad")
 def strided_slice_grad(
     context: Context,
-    shape: Const,
+    shape: Sizes,
     begin: Value,
     end: Value,
     strides: Value,
@@ -53,12 +54,12 @@ def strided_slice_grad(
     masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     sizes = as_sizes(shape, "shape")
     selection = select_spans(context, sizes, begin, end, strides, masks)
-    selection = _with_static_counts(context, selection, list(gradient.shape))
+    selection = _with_sizes(context, selection, list(gradient.shape))
     require_shape(gradient, selection.bounds, "the gradient of this slice")
-    if not gradient.size:
+    if hlo.is_empty(gradient):
         return hlo.full(sizes, 0, gradient.dtype)
     box, corner = _spread(gradient, selection.spans), list(map(_lowest, selection.spans))
-    known = [start for start in corner if isinstance(start, int)]
+    known = [start for start in corner if not isinstance(start, Value)]
     if len(known) < len(corner):
         return hlo.dynamic_update_slice(hlo.full(sizes, 0, box.dtype), box, corner)
     return hlo.pad(box, 0, [(at, size - at - n) for at, size, n in zip(known, sizes, box.shape)])
@@ -106,10 +107,10 @@ def strided_slice_assign(
 
 
 def _read(x: Value, axis: int, span: Span) -> Value:
-    if isinstance(span.count, Value):  # A dynamic slice would shift back where the range is cut.
-        return hlo.take(x, hlo.iota(s64, [span.bound]) * span.stride + span.start, axis)
     start = _lowest(span)
     if isinstance(start, Value):
+        # An index is checked at run time, and so the axis may be empty here.
+        x = hlo.pad_axis(x, 0, axis, 0, greatest(_extent(span) - x.shape[axis], 0))
         x, start = hlo.dynamic_slice_axis(x, axis, start, _extent(span)), 0
     x = hlo.slice_axis(x, axis, start, start + _extent(span), abs(span.stride))
     return hlo.reverse(x, axis) if span.stride < 0 else x
@@ -117,40 +118,40 @@ def _read(x: Value, axis: int, span: Span) -> Value:
 
 def _write(context: Context, x: Value, selection: Selection, value: Value) -> Value:
     surplus = value.rank - len(selection.axes)
-    if surplus > 0 and set(value.shape[:surplus]) == {1}:
+    if surplus > 0 and all(size == 1 for size in value.shape[:surplus]):
         value = value.reshape(value.shape[surplus:])
     # A size of 1 broadcasts, so it says nothing about the slice.
-    expected = [None] * -surplus + [None if size == 1 else size for size in value.shape]
-    selection = _with_static_counts(context, selection, expected)
-    if 0 in selection.bounds:
+    expected = [None] * -surplus + [None if same(size, 1) else size for size in value.shape]
+    selection = _with_sizes(context, selection, expected)
+    if any(same(size, 0) for size in selection.bounds):
         return x
     try:
         value = hlo.broadcast_to(value, selection.bounds)
     except Error:
         raise Error(f"cannot assign {value.type} to a slice of {list(selection.bounds)}") from None
     box, corner = _spread(value, selection.spans), list(map(_lowest, selection.spans))
-    if box.size > value.size:
+    if not same(box.size, value.size):
         is_written = _spread(hlo.full(value.shape, True), selection.spans)
         box = hlo.select(is_written, box, hlo.dynamic_slice(x, corner, box.shape))
-    return box if box.shape == x.shape else hlo.dynamic_update_slice(x, box, corner)
+    return box if hlo.same_shape(box.shape, x.shape) else hlo.dynamic_update_slice(x, box, corner)
 
 
-def _with_static_counts(
-    context: Context, selection: Selection, expected: list[int | None]
-) -> Selection:
-    """Fix each run-time count: check it against the size expected, or else specialise on it."""
+def _with_sizes(context: Context, selection: Selection, expected: list[int | None]) -> Selection:
+    """Make a size of each count that depends on data: the one expected, or else a new symbol."""
     spans, sizes = list(selection.spans), dict(zip(selection.axes, expected))
     for axis, span in enumerate(spans):
         if isinstance(span.count, Value):
             size = sizes.get(axis)
-            if size is None or size > span.bound:
-                size = int(context.constant(span.count))
+            if size is None or not presume_at_most(size, span.bound):
+                size = context.size(span.count, span.bound)
             else:
                 context.check(
                     hlo.equal(span.count, size),
                     f"the slice of dimension {axis} has ",
                     span.count,
-                    f" elements, but {size} are given",
+                    " elements, but ",
+                    size,
+                    " are given",
                 )
             spans[axis] = replace(span, count=size, bound=size)
     return Selection(spans, selection.axes)
@@ -164,7 +165,7 @@ def _spread(value: Value, spans: list[Span]) -> Value:
 
 
 def _extent(span: Span) -> int:
-    return (span.bound - 1) * abs(span.stride) + 1 if span.bound else 0
+    return greatest((span.bound - 1) * abs(span.stride) + 1, 0)
 
 
 def _lowest(span: Span) -> Offset:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo import Bounded, Value, f32, s32
+from ingot.hlo import Value, f32, s32
+from ingot.hlo.sizes import greatest, least
 from ingot.lib import suppression
 from ingot.lib.constants import min_finite_value
 from ingot.lib.precision import widen
@@ -40,13 +42,15 @@ def _keep(
     limit: Value,
     score_threshold: Value,
     is_padded: bool = False,
-) -> tuple[Value | Bounded, Value | Bounded, Value]:
+) -> tuple[Value, Value, Value]:
     """The indices and the scores of the boxes that remain, and their number."""
     _require_scalars(max_output_size=limit, score_threshold=score_threshold)
     context.check(limit >= 0, "max_output_size must not be negative, but is ", limit)
-    known = context.constant(limit) if is_padded else context.maybe_constant(limit)
-    capacity = scores.size if known is None else max(int(known), 0)
-    capacity = capacity if is_padded else min(capacity, scores.size)
+    if is_padded:
+        capacity = greatest(context.sizes(limit).item(), 0)
+    else:
+        most = context.translator.builder.upper_bound(limit)
+        capacity = scores.size if most is None else least(greatest(most, 1), scores.size)
     threshold = widen(score_threshold.astype(scores.dtype))
     found, _, indices, kept = suppression.select_greedily(
         widen(scores)[None], rescore, threshold, capacity, limit, limit
@@ -54,7 +58,13 @@ def _keep(
     kept = kept.astype(scores.dtype)
     if is_padded:
         return indices, kept, found
-    return Bounded(indices, (found,)), Bounded(kept, (found,)), found
+    return context.leading(indices, found), context.leading(kept, found), found
+
+
+def _never_empty(x: Value, axes: int = 1) -> Value:
+    """Add a box that is never picked, if there may be no other to look at."""
+    extra = [(0, greatest(1 - size, 0) if axis < axes else 0) for axis, size in enumerate(x.shape)]
+    return hlo.pad(x, -math.inf, extra)
 
 
 def _select(
@@ -66,11 +76,12 @@ def _select(
     score_threshold: Value,
     sigma: Value | None = None,
     is_padded: bool = False,
-) -> tuple[Value | Bounded, Value | Bounded, Value]:
+) -> tuple[Value, Value, Value]:
     """As `_keep`, by the intersection over union of the boxes."""
     require_rank(scores, 1, "scores")
     require_shape(boxes, (scores.size, 4), "boxes")
     _check_overlap(context, iou_threshold)
+    boxes, scores = _never_empty(boxes), _never_empty(scores)
     corners, most_overlap = suppression.corners(widen(boxes)), iou_threshold.astype(scores.dtype)
 
     def rescore(row: Value, _: Value, box: Value) -> Value:
@@ -91,10 +102,11 @@ def non_max_suppression_with_overlaps(
     limit: Value,
     overlap_threshold: Value,
     score_threshold: Value,
-) -> Value | Bounded:
+) -> Value:
     require_rank(scores, 1, "scores")
     require_shape(overlaps, scores.shape * 2, "overlaps")
     _require_scalars(overlap_threshold=overlap_threshold)
+    overlaps, scores = _never_empty(overlaps, 2), _never_empty(scores)
 
     def rescore(row: Value, _: Value, box: Value) -> Value:
         return _suppress_or_zero(row, overlaps[:, box], overlap_threshold)
@@ -105,7 +117,7 @@ def non_max_suppression_with_overlaps(
 @kernel("NonMaxSuppression")
 def non_max_suppression(
     context: Context, boxes: Value, scores: Value, limit: Value, *, iou_threshold: float = 0.5
-) -> Value | Bounded:
+) -> Value:
     return non_max_suppression_v3(context, boxes, scores, limit, hlo.constant(iou_threshold))
 
 
@@ -117,7 +129,7 @@ def non_max_suppression_v3(
     limit: Value,
     iou_threshold: Value,
     score_threshold: Value | None = None,
-) -> Value | Bounded:
+) -> Value:
     if score_threshold is None:
         score_threshold = min_finite_value(None, scores.dtype)
     return _select(context, boxes, scores, limit, iou_threshold, score_threshold)[0]
@@ -133,7 +145,7 @@ def non_max_suppression_v4(
     score_threshold: Value,
     *,
     pad_to_max_output_size: bool = False,
-) -> tuple[Value | Bounded, Value]:
+) -> tuple[Value, Value]:
     indices, _, found = _select(
         context, boxes, scores, limit, iou_threshold, score_threshold, None, pad_to_max_output_size
     )
@@ -151,7 +163,7 @@ def non_max_suppression_v5(
     sigma: Value,
     *,
     pad_to_max_output_size: bool = False,
-) -> tuple[Value | Bounded, Value | Bounded, Value]:
+) -> tuple[Value, Value, Value]:
     _require_scalars(soft_nms_sigma=sigma)
     context.check(sigma >= 0, "soft_nms_sigma must not be negative, but is ", sigma)
     soft = None if context.maybe_constant(sigma) == 0 else widen(sigma)

@@ -10,14 +10,14 @@ import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo import Bounded, DType, Value
+from ingot.hlo import DType, Value, ops
+from ingot.hlo.sizes import at_most, greatest, is_static, same
 from ingot.lib.indexing import scatter_rows
 from ingot.tf.formats import tensors
-from ingot.tf.graph.forms import padded_and_sizes
 from ingot.tf.graph.translator import Translator
 from ingot.tf.host import deferred
 from ingot.tf.host.lists import HostList
-from ingot.tf.kernels.bounded.slices import joined_along
+from ingot.tf.kernels.joining import concat as join
 from ingot.tf.lists import (
     MOST_LOOSE_ITEMS,
     Index,
@@ -25,7 +25,6 @@ from ingot.tf.lists import (
     PackedList,
     TensorList,
     as_index,
-    known_index,
     merge_shapes,
     unset_items,
 )
@@ -38,14 +37,17 @@ def _shape(context: Context, shape: Value) -> tensors.Shape:
     if not shape.rank:
         return None
     sizes = context.translator.folder.elements(shape)
-    return tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
+    unknown = context.translator.unknown_symbols
+    return tuple(
+        None if isinstance(size, Value) or unknown([size]) or size < 0 else size for size in sizes
+    )
 
 
 def _needed_shape(context: Context, items: TensorList, shape: Value) -> tensors.Shape:
     """The shape for elements that were never set, waited for if there is no other to go by."""
     known, packed = merge_shapes(items.element_shape, _shape(context, shape)), items.packed()
-    if (known is None or None in known) and packed is not None and packed.buffer is None:
-        context.constant(shape)
+    if (known is None or None in known) and packed and packed.buffer is None and shape.rank:
+        return tuple(None if size < 0 else size for size in context.sizes(shape).tolist())
     return _shape(context, shape)
 
 
@@ -55,10 +57,12 @@ def unset(
     """A list of `count` elements, none of them set."""
     count = as_index(translator, count)
     if isinstance(count, Value):
-        if (most := translator.folder.upper_bound(count)) is not None:
+        if (most := translator.builder.upper_bound(count)) is not None:
             translator.builder.check(count >= 0, "the size ", count, " is negative")
-            return PackedList(dtype, shape, count, None, max(most, 0))
-        count = int(translator.constant(count))
+            return PackedList(dtype, shape, count, None, greatest(most, 0))
+        count = translator.sizes(count).item()
+        if not is_static(count):
+            return PackedList(dtype, shape, hlo.constant(count), None, count)
     if count < 0:
         raise Error(f"the size {count} is negative")
     if count > MOST_LOOSE_ITEMS and dtype != tensors.STRING:
@@ -66,10 +70,7 @@ def unset(
     return LooseList(dtype, shape, count, None, unset_items(count))
 
 
-def _as_rows(translator: Translator, tensor: Any) -> Value | Bounded:
-    """A tensor with a first axis, which is the only one that may have a run-time size."""
-    if isinstance(tensor, Bounded) and all(isinstance(size, int) for size in tensor.sizes[1:]):
-        return tensor
+def _as_rows(translator: Translator, tensor: Any) -> Value:
     rows: Value = translator.coerce(tensor, Value)
     if not rows.rank:
         raise Error(f"it needs rows, but {rows.type} is a scalar")
@@ -77,14 +78,29 @@ def _as_rows(translator: Translator, tensor: Any) -> Value | Bounded:
 
 
 def unstacked(translator: Translator, tensor: Any, shape: tensors.Shape = None) -> PackedList:
-    rows, sizes = padded_and_sizes(_as_rows(translator, tensor))
-    return PackedList.of(rows, sizes[0], shape)
+    return PackedList.of(_as_rows(translator, tensor), shape)
 
 
 def counts_up(translator: Translator, indices: Value) -> bool:
     """Whether the indices are known to be 0, 1, 2 and so on."""
+    if not is_static(indices.size):
+        known_range = translator.folder.range(indices)
+        return _is_iota(indices) and known_range is not None and same(known_range.low, 0)
     known = translator.folder.fold(indices)
     return known is not None and np.array_equal(known, np.arange(indices.size))
+
+
+def _is_iota(indices: Value) -> bool:
+    """Whether they rise by one, as those of a `Range` with a step of 1 do."""
+    match indices:
+        case ops.Add(ops.Multiply(counts, step), start) if hlo.literal_of(step) == 1:
+            return isinstance(start, ops.Broadcast) and _is_iota(counts)
+    return isinstance(indices, ops.Iota)
+
+
+def has_length(translator: Translator, items: TensorList, length: int) -> bool:
+    own = translator.folder.size(items.length) if isinstance(items.length, Value) else items.length
+    return own is not None and same(own, length)
 
 
 def gathered(
@@ -92,16 +108,20 @@ def gathered(
 ) -> Any:
     if isinstance(items, HostList):
         return items.gathered(translator, indices, shape)
-    if items.length == indices.size and counts_up(translator, indices):
+    if has_length(translator, items, indices.size) and counts_up(translator, indices):
         return items.stacked(translator, shape)
     packed = items.packed()
-    if packed is None or packed.buffer is None or not packed.capacity or not indices.size:
+    if packed is None or packed.buffer is None or same(packed.capacity, 0) or hlo.is_empty(indices):
         picked = [items.get(translator, int(at), shape) for at in translator.constant(indices)]
         if not picked and packed is not None and packed.buffer is not None:
             return packed.buffer[:0]
         return _holding(items, picked).stacked(translator, shape)
-    for extreme in (hlo.reduce_min(indices), hlo.reduce_max(indices)):
-        items.require_inside(translator, as_index(translator, extreme))
+    if at_most(1, indices.size):
+        for extreme in (hlo.reduce_min(indices), hlo.reduce_max(indices)):
+            items.require_inside(translator, as_index(translator, extreme))
+    else:
+        are_inside = hlo.reduce_all((indices >= 0) & (indices < items.length))
+        translator.builder.check(are_inside, "an index is not in [0, ", items.length, ")")
     return hlo.take(packed.buffer, indices)
 
 
@@ -138,17 +158,18 @@ def concatenated(
         return HostList.of(context.translator, items).concatenated(context, shape)
     if isinstance(items, PackedList) and items.buffer is not None and items.buffer.rank > 1:
         capacity, size, *rest = items.buffer.shape
-        rows = Bounded(items.buffer.reshape([capacity * size, *rest]), (items.length * size, *rest))
-        return rows, Bounded(hlo.full([capacity], size, hlo.s64), (items.length,))
+        count = context.size(items.length, capacity)
+        rows = items.buffer[:count].reshape([count * size, *rest])
+        return rows, hlo.full([count], size, hlo.s64)
     loose = items.loose(context.translator)
     parts: list[Any] = [x if x is None else _as_rows(context.translator, x) for x in loose.items]
-    shapes = [padded_and_sizes(part)[1] for part in parts if part is not None]
+    shapes = [part.shape for part in parts if part is not None]
     shape = merge_shapes(loose.element_shape, shape)
     if shape == ():
         raise Error("scalars cannot be concatenated")
     tail = shape and shape[1:]
     for sizes in shapes:
-        tail = merge_shapes(tail, tuple(n if isinstance(n, int) else None for n in sizes[1:]))
+        tail = merge_shapes(tail, sizes[1:])
 
     def zeros(size: int | None) -> Any:
         return replace(loose, element_shape=None).zeros(None if tail is None else (size, *tail))
@@ -158,10 +179,10 @@ def concatenated(
     for at, part in enumerate(parts):
         if part is None:
             count = leading[at] if at < len(leading) else usual
-            parts[at] = zeros(count if count is None else known_index(context.translator, count))
-    counts = [hlo.as_value(padded_and_sizes(part)[1][0]) for part in parts]
+            parts[at] = zeros(count)
+    counts = [hlo.as_value(part.shape[0]) for part in parts]
     lengths = hlo.stack(counts).astype(hlo.s64) if counts else hlo.full([0], 0, hlo.s64)
-    return joined_along(context, parts or [zeros(0)], 0), lengths
+    return join(parts or [zeros(0)], np.array(0)), lengths
 
 
 def split(tensor: Value, lengths: np.ndarray) -> list[Value]:
@@ -265,7 +286,7 @@ def stack(
     if num_elements >= 0:
         message = "the list has ", items.length, f" elements, not {num_elements}"
         context.check(hlo.equal(items.length, num_elements), *message)
-        if isinstance(items, PackedList) and num_elements <= items.capacity:
+        if isinstance(items, PackedList) and at_most(num_elements, items.capacity):
             items = replace(items, length=num_elements)
     return items.stacked(context.translator, _needed_shape(context, items, shape))
 

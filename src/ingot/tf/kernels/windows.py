@@ -11,6 +11,7 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import Shape, Window
+from ingot.hlo.sizes import greatest
 
 Ints: TypeAlias = tuple[int, ...]
 
@@ -19,7 +20,7 @@ _LONGEST_TABLE = 1 << 24
 
 def require_short(sizes: Shape, what: str) -> None:
     """For sizes that get a table with an entry for each place, before any array is allocated."""
-    if max(sizes, default=0) > _LONGEST_TABLE:
+    if any(size > _LONGEST_TABLE for size in sizes):
         raise UnsupportedError(f"{what} may be {_LONGEST_TABLE:,} at most, not {list(sizes)}")
 
 
@@ -113,7 +114,7 @@ def sliding_window(
     for axis, (size, stride) in enumerate(zip(shape, strides)):
         span = (taps[axis] - 1) * spans.rhs_dilate[axis] + 1
         if edges == "SAME":
-            total = max((size - 1) // stride * stride + span - size, 0)
+            total = greatest((size - 1) // stride * stride + span - size, 0)
             pads.append((total // 2, total - total // 2))
         elif edges == "VALID":
             pads.append((0, 0))

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo import ArrayType, Bounded, Computation, DType, Shape, Value, Window
+from ingot.hlo import ArrayType, Computation, DType, Shape, Value, Window, ops
+from ingot.hlo.sizes import Symbolic
 from ingot.lib.einsum import einsum
 from ingot.tf.formats import xla_schema
 from ingot.tf.kernels.operands import require_rank, require_shape
@@ -257,26 +260,31 @@ def hint(inputs: list[Value]) -> list[Value]:
 
 @kernel("XlaSetBound")
 def set_bound(size: Value, bound: Value) -> Value:
-    """Sizes need no bound here, since a program is specialised on those that it cannot bound."""
+    """Sizes need no bound here, since a stage finds those that have none."""
     return size
 
 
-def _with_size(x: Value | Bounded, dimension: Const, size: Value | None) -> Value | Bounded:
-    """Replace one dimension's true size. None stands for the whole padded dimension."""
-    padded = x.padded if isinstance(x, Bounded) else x
-    sizes: list[int | Value] = [*(x.sizes if isinstance(x, Bounded) else x.shape)]
+def _whole_along(x: Value, dimension: np.ndarray) -> tuple[Value, int]:
+    """Undo the cut that gave one dimension a run-time size. What was cut off is arbitrary."""
     require_rank(dimension, 0, "dim_index")
-    axis = hlo.wrap_axis(int(dimension), padded.rank)
-    sizes[axis] = padded.shape[axis] if size is None else hlo.clamp(0, size, padded.shape[axis])
-    return Bounded(padded, tuple(sizes)) if any(isinstance(n, Value) for n in sizes) else padded
+    axis = hlo.wrap_axis(int(dimension), x.rank)
+    size = x.shape[axis]
+    if not (isinstance(size, Symbolic) and size.symbol and size.symbol.low == 0):
+        return x, axis
+    if isinstance(x, ops.Slice) and hlo.same_shape(
+        hlo.with_item(x.shape, axis, size.symbol.bound), x.operand.shape
+    ):
+        return x.operand, axis
+    return hlo.pad_axis(x, 0, axis, 0, size.symbol.bound - size), axis
 
 
 @kernel("XlaSetDynamicDimensionSize")
-def set_dynamic_dimension_size(x: Any, dimension: Const, size: Value) -> Value | Bounded:
+def set_dynamic_dimension_size(context: Context, x: Value, dimension: Const, size: Value) -> Value:
     require_rank(size, 0, "size")
-    return _with_size(x, dimension, size)
+    whole, axis = _whole_along(x, dimension)
+    return context.leading(whole, size, axis)
 
 
 @kernel("XlaRemoveDynamicDimensionSize")
-def remove_dynamic_dimension_size(x: Any, dimension: Const) -> Value | Bounded:
-    return _with_size(x, dimension, None)
+def remove_dynamic_dimension_size(x: Value, dimension: Const) -> Value:
+    return _whole_along(x, dimension)[0]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ingot import hlo
 from ingot.tf.host import deferred
 from ingot.tf.host.declaring import Gives, defer, string_array
 from ingot.tf.host.deferred import Deferred, OnHost
@@ -22,7 +23,8 @@ def measure(context: Context, x: object, *, out_type: np.dtype = _INT32) -> Any:
     if deferred.varies(x):
         return defer(context, lambda array: np.array(function(array), out_type), [x], Gives.NUMBERS)
     shape = deferred.computed(context.translator, x).shape
-    return np.array(function(np.broadcast_to(0, shape)), out_type)
+    stand_in = hlo.full(shape, False)
+    return context.plain(stand_in)
 
 
 @kernel("_Retval", on=Deferred)

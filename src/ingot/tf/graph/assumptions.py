@@ -1,0 +1,73 @@
+"""What a translation takes on trust, and what to do when a call shows otherwise.
+
+A loop gets capacity for some number of iterations, and a kernel may guess that the usual case
+holds. A check with a tag guards each. A failed check changes no variable, so the call starts again:
+on the same code with more capacity, or on a translation that does not make the guess.
+"""
+
+from __future__ import annotations
+
+from ingot.errors import Error, TaggedError
+from ingot.hlo.sizes import Size, Symbol, Undecided, symbol
+from ingot.tf.graph.nodes import Node
+
+_FIRST_CAPACITY = 64
+_MOST_CAPACITY = 2**28
+_GROWTH = 4
+
+
+class Assumptions:
+    def __init__(self) -> None:
+        self.capacities: dict[Symbol, int] = {}
+        """The symbols that calls are given, with their present values."""
+        self.version = 0
+        """Grows whenever earlier translations no longer hold."""
+        self.keeps_counts = True
+        """Whether sizes that depend on data may stay in a program, rather than end a stage."""
+        self._symbols: dict[str, Symbol] = {}
+        self._is_trusted: dict[str, bool] = {}
+        self._doubted: list[str] = []
+
+    def __bool__(self) -> bool:
+        """Whether a call may have to start again."""
+        return bool(self._symbols or self._is_trusted)
+
+    def trusts(self, tag: str) -> bool:
+        """Whether the checks with this tag have never failed."""
+        return self._is_trusted.setdefault(tag, True)
+
+    def doubt_guesses(self) -> None:
+        """After a failed translation, since a wrong guess can give shapes that do not fit."""
+        self._doubted = list(self._is_trusted)
+
+    def capacity(self, loop: Node, trips: Size | None) -> Size:
+        """For how many iterations to make space, where `trips` are thought to be enough."""
+        tag = capacity_tag(loop)
+        if trips is not None and self.trusts(tag):
+            return trips
+        if tag not in self._symbols:
+            new = symbol(f"capacity{len(self._symbols)}", most=_MOST_CAPACITY).symbol
+            assert new is not None
+            self._symbols[tag], self.capacities[new] = new, _FIRST_CAPACITY
+        return self._symbols[tag].size
+
+    def revise(self, error: Error) -> bool:
+        """Correct what caused `error`, and say whether the call is worth starting again."""
+        if isinstance(error, Undecided) and self.keeps_counts:  # Some expansion needs a number.
+            self.keeps_counts, self._doubted = False, []
+            self.version += 1
+            return True
+        tag = error.tag if isinstance(error, TaggedError) else ""
+        failed, self._doubted = self._doubted or [tag], []
+        if any(self._is_trusted.get(x) for x in failed):
+            self._is_trusted.update(dict.fromkeys(failed, False))
+            self.version += 1
+            return True
+        if tag in self._symbols and self.capacities[self._symbols[tag]] < _MOST_CAPACITY:
+            self.capacities[self._symbols[tag]] *= _GROWTH
+            return True
+        return False
+
+
+def capacity_tag(loop: Node) -> str:
+    return f"capacity {loop.key}"
