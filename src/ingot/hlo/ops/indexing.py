@@ -212,18 +212,24 @@ class Scatter(Value):
         self.window_sizes = tuple(spans.get(axis, 1) for axis in range(operand.rank))
         return type_of_results(self.inputs, operand.shape)
 
-    def evaluate(self, *operands: np.ndarray) -> Any:
-        count, shape = len(self.inputs), self.updates[0].shape
-        operand_shape = self.inputs[0].shape
-        results = [np.array(x).reshape(-1) for x in operands[:count]]
-        starts, offsets = self.windows.locate(shape, operands[count])
+    def targets(
+        self, indices: np.ndarray, *updates: np.ndarray
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The updates that apply, in order, and the flat position on which each lands."""
+        shape, operand_shape = self.updates[0].shape, self.inputs[0].shape
+        starts, offsets = self.windows.locate(shape, indices)
         inside, targets = np.ones(shape, bool), np.zeros(shape, np.int64)
         for start, offset, size, window in zip(starts, offsets, operand_shape, self.window_sizes):
             inside &= (start >= 0) & (start <= size - window)
             targets = targets * size + start + offset
         order = self.windows.batch_axes + self.windows.window_axes
         inside = inside.transpose(order)
-        targets, *updates = [x.transpose(order)[inside] for x in (targets, *operands[count + 1 :])]
+        return targets.transpose(order)[inside], [x.transpose(order)[inside] for x in updates]
+
+    def evaluate(self, *operands: np.ndarray) -> Any:
+        count, operand_shape = len(self.inputs), self.inputs[0].shape
+        results = [np.array(x).reshape(-1) for x in operands[:count]]
+        targets, updates = self.targets(*operands[count:])
         pending = np.arange(targets.size)
         while pending.size:  # Each round applies the earliest update left for every element.
             at, first = np.unique(targets[pending], return_index=True)

@@ -150,6 +150,8 @@ class Folder:
         if isinstance(op, ops.Elementwise):
             rows = zip(*(self._spread(x).flat for x in op.operands))
             results = [_applied(op, row) for row in rows]
+        elif isinstance(op, ops.Scatter) and self._is_constant[op.indices]:
+            results = self._scattered(op)
         elif isinstance(op, ops.Reduce) and starts_at_identity(op):
             order = hlo.other_axes(op.inputs[0].rank, op.dimensions) + op.dimensions
             terms = self._spread(op.inputs[0]).transpose(order).reshape(max(op.size, 1), -1)
@@ -159,6 +161,19 @@ class Folder:
             return None
         known = (_Unknown(op, at) if _any_unknown([x]) else x for at, x in enumerate(results))
         return _objects(known, op.shape)
+
+    def _scattered(self, op: ops.Scatter) -> list[Any]:
+        results, combiner = [*self._spread(op.inputs[0]).flat], op.to_apply
+        is_plain = (
+            isinstance(combiner.root, ops.Binary) and combiner.root.operands == combiner.parameters
+        )
+        targets, (updates,) = op.targets(
+            np.asarray(self.fold(op.indices)), self._spread(op.updates[0])
+        )
+        for at, new in zip(targets, updates):
+            kept = new if combiner.root is combiner.parameters[1] else None
+            results[at] = _applied(combiner.root, (results[at], new)) if is_plain else kept
+        return results
 
     def upper_bound(self, value: Value) -> Size | None:
         """The most that an integer array's elements can be, where that comes from sizes."""
