@@ -95,7 +95,8 @@ class Memory:
                 ]
                 return code.shuffle(run, picks)
         mask = self.indices.mask(guard, lane)
-        return code.load(self.address(array, offset), dtype, lane.width, mask, is_pure)
+        addresses = code.splat(self.address(array, offset), lane.width)  # Indices may all be equal.
+        return code.load(addresses, dtype, lane.width, mask, is_pure)
 
     def _near(self, array: Array, start: Index, guard: Guard, width: int) -> Register:
         """The address for a masked load, moved into the array whenever no lane will be read.
