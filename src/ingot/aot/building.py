@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,9 +35,10 @@ class Build:
 
 
 def build(
-    model: Source,
+    model: Source | Callable[..., object],
     prefix: str | os.PathLike[str],
     *,
+    arguments: Sequence[object] | None = None,
     kind: str = "object",
     name: str | None = None,
     signatures: str | Iterable[str] = (),
@@ -53,8 +54,9 @@ def build(
 ) -> Build:
     """Write `prefix`.h, and an "object", a "static" library or a "shared" one beside it.
 
-    `model` is a SavedModel's folder, what `load` or `load_graph` returned, one signature, or a
-    computation. The other arguments are the flags of `ingot build`.
+    `model` is a SavedModel's folder, what `load` or `load_graph` returned, one signature, a
+    computation, or a JAX function with examples of its `arguments`. The other keywords are the
+    flags of `ingot build`.
     """
     if kind not in SUFFIXES:
         raise Error(f"the kind must be one of {', '.join(SUFFIXES)}, not {kind!r}")
@@ -63,6 +65,10 @@ def build(
     check_threads(threads, variants[0])
 
     report("Translating")
+    if arguments is not None:
+        from ingot.jax.exporting import computation_of  # It needs JAX.
+
+        model = computation_of(model, arguments)
     sizes = InputShapes(shapes or {}, batch)
     frozen = _freeze(model, _listed(signatures), sizes, feed_variables, variants[0].architecture)
     built = make_object(frozen, name, variants, threads, report, is_typed=True)
@@ -96,7 +102,7 @@ def _c_name(prefix: str, name: str | None) -> str:
 
 
 def _freeze(
-    source: Source, signatures: list[str], shapes: InputShapes, fed: freezing.Fed, architecture: str
+    source: object, signatures: list[str], shapes: InputShapes, fed: freezing.Fed, architecture: str
 ) -> Model:
     if isinstance(source, str | os.PathLike):
         source = models.load(source, threads=1, cpu="", cache_dir="")
@@ -110,7 +116,10 @@ def _freeze(
     if isinstance(source, GraphFunction):
         return freezing.freeze({freezing.DEFAULT_SIGNATURE: source}, shapes, fed, architecture)
     if not isinstance(source, hlo.Computation):
-        raise Error(f"expected a model, a signature, a graph or a computation, not {source!r}")
+        raise Error(
+            f"expected a model, a signature, a graph or a computation, not {source!r}\n"
+            "hint: a JAX function needs examples of its arguments, as in arguments=(x, y)"
+        )
     if shapes != InputShapes() or fed:
         raise Error("a computation has fixed shapes and no variables")
     return freezing.freeze_computation(source)

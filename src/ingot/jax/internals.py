@@ -10,6 +10,7 @@ import ctypes
 import functools
 import importlib
 import inspect
+import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +49,11 @@ class Request:
         return str(ir.StringAttr(self.module.operation.attributes["sym_name"]).value)
 
     @property
+    def bytecode(self) -> bytes:
+        self.module.operation.write_bytecode(file := io.BytesIO())
+        return file.getvalue()
+
+    @property
     def is_for_cpu(self) -> bool:
         is_only_a_compiler = isinstance(
             self.backend, _private("jaxlib._jax", "CompileOnlyPyClient")
@@ -77,8 +83,7 @@ def intercept(serve: Callable[[Request], Any]) -> None:
     vars(importlib.import_module("jax._src.compiler"))[original.__name__] = intercepted
 
 
-def as_xla_computation(module: ir.Module) -> Any:
-    bytecode = _private("jax._src.interpreters.mlir", "module_to_bytecode")(module)
+def as_xla_computation(bytecode: bytes) -> Any:
     return _private("jaxlib._jax", "mlir").mlir_module_to_xla_computation(bytecode)
 
 

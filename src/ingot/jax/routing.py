@@ -104,7 +104,7 @@ def _serve(request: internals.Request) -> Any:
         if not request.is_for_cpu or len(request.devices) > 1:
             raise UnsupportedError("ingot runs a program on one CPU device")
         with _collector_paused():
-            computation = inline(read_module(internals.as_xla_computation(request.module)))
+            computation = inline(read_module(internals.as_xla_computation(request.bytecode)))
             if is_marked or not is_slight(computation):
                 executable = load(request, computation, options)
             else:
