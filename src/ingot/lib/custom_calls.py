@@ -1,4 +1,4 @@
-"""The custom calls that need no native target: the built-in argmax, and JAX's calls to LAPACK."""
+"""The custom calls that need no native target: an argmax, and JAX's to LAPACK and to libm."""
 
 from __future__ import annotations
 
@@ -10,11 +10,15 @@ from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import ArrayType, Value, ops
 from ingot.hlo.value import require
-from ingot.lib import linalg
+from ingot.lib import linalg, special
 from ingot.lib.linalg import matrices, small
 from ingot.lib.linalg.householder import apply_reflections
 
 ARGMAX = "argmax_float_1d_xla_impl"
+_SPECIAL: dict[str, Callable[[Value], Value]] = {
+    "cpu_lgamma_ffi": special.lgamma,
+    "cpu_digamma_ffi": lambda x: hlo.select(hlo.equal(x, 0), -1 / x, special.digamma(x)),
+}
 _UNAMBIGUOUS = ("potrf", "trsm", "getrf")
 """The routines whose results are the same, but for rounding, whoever computes them."""
 
@@ -26,6 +30,11 @@ def built_in(call: ops.CustomCall) -> Value:
     try:
         if target == ARGMAX:
             result = _argmax(call)
+        elif target in _SPECIAL:
+            require(
+                [x.dtype.is_float for x in call.arguments] == [True], "it takes one float array"
+            )
+            result = _SPECIAL[target](call.arguments[0])
         elif routine and routine[1] in _LAPACK:
             result = _lapack(call, *_LAPACK[routine[1]])
         elif call.api_version in (ops.CustomCall.api_version, call.FALLIBLE):
@@ -39,10 +48,10 @@ def built_in(call: ops.CustomCall) -> Value:
 
 
 def is_best_generated(call: ops.CustomCall) -> bool:
-    """Whether a call is built in, and so small that a library would spend its time starting."""
+    """Whether a call is built in, and either fuses or is too small to repay a library's start."""
     routine = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", call.custom_call_target)
     if not routine or routine[1] not in _UNAMBIGUOUS:
-        return False
+        return call.custom_call_target in _SPECIAL
     return _is_small(call.arguments[0])
 
 
