@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from running import normal
 
+import ingot
 from ingot import Builder, Error, UnsupportedError, hlo
 from ingot.hlo import Window
+from ingot.hlo.sizes import least
 from ingot.hlo.value import OPS
 
 MESSAGE = 'a "quoted" \\ line\nand é: '
@@ -42,6 +44,25 @@ def sampler():
     return b.build(results)
 
 
+def sized():
+    """A computation with symbols wherever text can hold them."""
+    b, n, x_max = Builder(), hlo.symbol("n", least=3), hlo.symbol("x_max", least=2, typical=9)
+    x = b.parameter("f32", (n, x_max))
+    b.check(x[0, 0] < 9, "there are ", n, tag="large")
+    count = b.define_size(hlo.reduce_sum((x[:, 0] > 0).astype("s32")), n)
+    half = (n + 1) // 2
+    return b.build(
+        [
+            hlo.pad(x[:half:2], 1, [(1, x_max - 1, 0), (n % 2, 0, 1)]) * n,
+            hlo.slice_axis(x, 0, 0, count).reshape([count * x_max]),
+            hlo.reduce_window(x, 0, hlo.add, Window.of([1, 2], pad=[(0, x_max), (0, 0)])),
+            hlo.top_k(x, least(x_max, 4))[0],
+            hlo.dynamic_slice_axis(x, 0, hlo.constant(1), half),
+            *b.for_loop(0, hlo.constant(n), lambda i, y: y + x, [x]),
+        ]
+    )
+
+
 def entry(*lines, before=""):
     return f"HloModule m\n{before}ENTRY main {{\n" + "".join(f"  {x}\n" for x in lines) + "}\n"
 
@@ -51,7 +72,7 @@ def run(text, *arguments):
 
 
 def test_the_sampler_holds_every_structured_op():
-    printed = set(re.findall(r" ([a-z-]+)\(", hlo.to_text(sampler())))
+    printed = set(re.findall(r" ([a-z-]+)\(", hlo.to_text(sampler()) + hlo.to_text(sized())))
     structured = {name for name, op in OPS.items() if op.attribute_fields}
     assert structured - printed == {"check"}
 
@@ -71,6 +92,65 @@ def test_text_keeps_its_meaning_and_its_form_through_a_round_trip():
     assert MESSAGE in {op.origin for op in hlo.parse(text).ops}
     with pytest.raises(Error, match=re.escape(f"{MESSAGE}9")):
         run(text, arguments[0], np.int32(9))
+
+
+def test_symbols_and_tags_survive_a_round_trip():
+    original = sized()
+    text = hlo.to_text(original)
+    assert "SYMBOL count0, least=0, most=n," in text and "f32[n,x_max] parameter(0)" in text
+    assert hlo.to_text(hlo.parse(text)) == text
+    function = ingot.load_hlo(text, cache_dir="")
+    for x in (normal(shape) for shape in [(3, 2), (8, 5), (37, 19)]):
+        for have, want in zip(function(x), hlo.interpret(original, x), strict=True):
+            np.testing.assert_allclose(have, want, 1e-4, 1e-5, strict=True)
+    with pytest.raises(Error, match="there are 4") as failure:
+        function(np.full((4, 2), 10))
+    assert failure.value.tag == "large"
+
+
+def test_different_symbols_of_one_name_stay_different():
+    b = Builder()
+    arrays = [b.parameter("f32", [hlo.symbol("n", least)]) for least in (1, 2)]
+    text = hlo.to_text(b.build(hlo.concatenate(arrays, 0)))
+    assert "f32[n+n_2] concatenate" in text
+    assert run(text, np.ones(1, "f"), np.ones(3, "f")).shape == (4,)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("y = f32[m] copy(x)", "line 6, column 7: no SYMBOL is named m"),
+        ("y = f32[n+1] copy(x)", "the result is f32[n], not f32[n+1]"),
+        ("y = f32[k] copy(x)", "the result is f32[n], not f32[k]"),
+        ("y = f32[n n] copy(x)", "expected the end in a size, but found 'n'"),
+        ("y = f32[floordiv(n,0)] copy(x)", "cannot divide a size by 0"),
+        ("y = f32[2] slice(x), slice={[0:2]}", "known only at run time"),
+        ("y = f32[n] constant({1})", "a constant has fixed sizes"),
+        (
+            "y = s32[] size(), expression=k\n z = s64[] define-size(y), expression=k",
+            "uses k before",
+        ),
+        (f"y = f32[{'(' * 999}n{')' * 999}] copy(x)", "nest 64 deep"),
+        (f"y = f32[{'*'.join(['(n+k+1)'] * 99)}] copy(x)", "too large"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_an_error_in_a_size_says_what(line, message):
+    text = entry("x = f32[n] parameter(0)", line, before="SYMBOL n\nSYMBOL k, least=0, most=n\n")
+    with pytest.raises(Error, match=re.escape(message)):
+        hlo.parse(text)
+
+
+def test_a_compiled_computation_refuses_sizes_that_its_symbols_rule_out():
+    b, n = Builder(), hlo.symbol("n")
+    x, y, _ = (b.parameter("f32", [size]) for size in (n, n, hlo.symbol("k", most=n)))
+    function = ingot.compile(b.build(x + y), cache_dir="")
+    with pytest.raises(Error, match=r"argument 0 must be \[n\] with n = 3"):
+        function([1, 2], [1, 2, 3], [1])
+    with pytest.raises(Error, match=r"k must be in \[1, 2\], not 3"):
+        function([1, 2], [1, 2], [1, 2, 3])
+    with pytest.raises(Error, match="n must be a whole dimension"):
+        ingot.compile(hlo.trace(hlo.negate, [hlo.ArrayType(hlo.f32, (2 * n,))]))
 
 
 def literals():
@@ -229,10 +309,13 @@ def mutated(pieces, rng):
     return "".join(pieces)
 
 
-@pytest.mark.parametrize("rounds", [300, pytest.param(3000, marks=pytest.mark.slow)])
-def test_damaged_text_gives_a_valid_computation_or_an_error_with_its_place(rounds):
+@pytest.mark.parametrize(
+    ("make", "rounds"),
+    [(sampler, 300), (sized, 200), pytest.param(sampler, 3000, marks=pytest.mark.slow)],
+)
+def test_damaged_text_gives_a_valid_computation_or_an_error_with_its_place(make, rounds):
     rng = random.Random(rounds)
-    pieces = re.findall(r"[a-z][\w-]*\.\d+|[A-Za-z_-]+|\d+|\s+|.", hlo.to_text(sampler()))
+    pieces = re.findall(r"[a-z][\w-]*\.\d+|[A-Za-z_-]+|\d+|\s+|.", hlo.to_text(make()))
     refused = 0
     for _ in range(rounds):
         try:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo.sizes import substitute
+from ingot.hlo.sizes import bind_symbols, substitute
 from ingot.hlo.text.tuples import with_flat_signature
 from ingot.runtime.executable import Executable
 from ingot.runtime.function import Function, Input
@@ -35,7 +35,10 @@ def compile(
     ]
     options = Options(threads, cpu, cache_dir)
     function = Function(inputs, None, functools.partial(_executable, program, options))
-    typical = {symbol: symbol.hint for symbol in program.computation.free_symbols}
+    given = bind_symbols((x.shape, x.shape) for x in program.parameter_types)
+    for symbol in sorted(program.computation.free_symbols - given.keys(), key=str):
+        raise Error(f"the size {symbol} must be a whole dimension of some parameter")
+    typical = {symbol: symbol.hint for symbol in given}
     function.compile_for(
         *(tuple(substitute(n, typical) for n in x.shape) for x in program.parameter_types)
     )

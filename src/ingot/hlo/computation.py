@@ -43,9 +43,19 @@ class Computation:
     def free_symbols(self) -> frozenset[Symbol]:
         """The symbols that it or its callees use, and that it leaves to its caller to define."""
         used = {symbol for op in self.ops for symbol in op.symbols}
-        used.update(*(inner.free_symbols for op in self.ops for inner in op.computations))
+        stack = list(self._callees)  # The innermost come first, so nesting needs no recursion.
+        while stack:
+            if unknown := [x for x in stack[-1]._callees if "free_symbols" not in vars(x)]:
+                stack += unknown
+            else:
+                _ = stack.pop().free_symbols
+        used.update(*(inner.free_symbols for inner in self._callees))
         used.update(symbols_in(x.bound for x in self.defined_symbols))
         return frozenset(used - self.defined_symbols)
+
+    @cached_property
+    def _callees(self) -> frozenset[Computation]:
+        return frozenset(inner for op in self.ops for inner in op.computations)
 
     @cached_property
     def defined_symbols(self) -> frozenset[Symbol]:

@@ -21,7 +21,7 @@ def executable_for(
     program: Program, variables: Sequence[Variable], options: Options, arrays: Sequence[np.ndarray]
 ) -> Executable:
     """Code that serves these arguments, and any others that it can."""
-    from ingot.hlo.sizes import bind_symbols, substitute
+    from ingot.hlo.sizes import bind_symbols, is_static, substitute
 
     pairs = [(type.shape, array.shape) for type, array in zip(program.parameter_types, arrays)]
     example = bind_symbols(pairs)
@@ -32,8 +32,10 @@ def executable_for(
                 f"argument {position} must be {list(stated)} with {given}, not {list(actual)}"
             )
     for symbol, value in example.items():
-        if not symbol.low <= value <= symbol.high:
-            raise Error(f"the size {symbol} must be in [{symbol.low}, {symbol.high}], not {value}")
+        most = substitute(symbol.bound, example)
+        most = most if is_static(most) else symbol.high
+        if not symbol.low <= value <= most:
+            raise Error(f"the size {symbol} must be in [{symbol.low}, {most}], not {value}")
     # The cache may have code for this program whose guards came from other sizes.
     for is_keyed in (False, True):
         executable = Executable(program, variables, options, example, is_keyed)

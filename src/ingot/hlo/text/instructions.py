@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -15,7 +16,8 @@ from ingot.hlo.computation import Computation
 from ingot.hlo.text import attributes, batch_norm, derived, pseudo_calls, tuples
 from ingot.hlo.text.attributes import FROM_RESULT, REQUIRED, attributes_of
 from ingot.hlo.text.literals import read_literal, read_number
-from ingot.hlo.text.syntax import Instruction, Token, integer, integers, layouts_in, row_major
+from ingot.hlo.text.sizes import Symbols, integer, integers
+from ingot.hlo.text.syntax import Instruction, Token, layouts_in, row_major
 from ingot.hlo.types import ArrayType, DType, Shape, TupleType, f64, pred
 from ingot.hlo.value import OPS, Value, pick, require
 
@@ -35,9 +37,10 @@ class Reading:
         instruction: Instruction,
         sources: Sequence[Reading],
         computations: Mapping[str, Computation],
+        symbols: Symbols,
         elided: Elided | None,
     ) -> None:
-        self.elided = elided
+        self.symbols, self.elided = symbols, elided
         self.instruction, self.sources, self._computations = instruction, sources, computations
         self.operands = [source.value for source in sources]
         self.unread = dict(instruction.attributes)
@@ -75,7 +78,11 @@ class Reading:
             result = self.instruction.type if is_whole else self.array_type
             fields[field] = getattr(result, FROM_RESULT[field], result)
         for each in attributes_of(op.name):
-            read = each.format.read if each.format else self.computation
+            read = (
+                functools.partial(each.format.read, self.symbols)
+                if each.format
+                else self.computation
+            )
             fields[each.field] = self.take(each.key, read, each.default)
         return fields
 
@@ -124,7 +131,6 @@ class Reading:
 
 _READERS: dict[str, Callable[[Reading], Value]] = {
     "parameter": lambda it: ops.Parameter(integer(it.instruction.contents), it.instruction.type),
-    "slice": lambda it: ops.Slice(it.only_operand, *it.take("slice", attributes.read_slice)),
     "fusion": lambda it: it.keep(ops.Call(tuple(it.operands), it.take("calls", it.computation))),
     "exp2": lambda it: derived.exp2(it.only_operand),
     "log2": lambda it: derived.log2(it.only_operand),
@@ -147,6 +153,12 @@ def _constant(it: Reading) -> Value:
         elements = it.elided(it.instruction.name.text, it.array_type.dtype)
         return ops.Constant(elements.reshape(it.array_type.shape))
     return read_literal(it.instruction.contents, it.instruction.type)
+
+
+@_reads("slice")
+def _slice(it: Reading) -> Value:
+    bounds = it.take("slice", lambda text: attributes.read_slice(it.symbols, text))
+    return ops.Slice(it.only_operand, *bounds)
 
 
 @_reads("get-tuple-element")
@@ -298,7 +310,8 @@ def _collective(it: Reading) -> Value:
 @_reads("custom-call")
 def _custom_call(it: Reading) -> Value:
     call = ops.CustomCall(**it.fields(ops.CustomCall))
-    if (layouts := it.take("operand_layout_constraints", layouts_in, None)) is not None:
+    layouts = it.take("operand_layout_constraints", lambda x: layouts_in(x, it.symbols), None)
+    if layouts is not None:
         layouts += it.instruction.layouts
         if any(layout != row_major(len(layout)) for layout in layouts):
             call = call.replace(layouts=layouts)

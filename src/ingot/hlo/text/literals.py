@@ -11,7 +11,8 @@ import numpy as np
 
 from ingot.errors import Error
 from ingot.hlo import ops
-from ingot.hlo.text.syntax import COMMENT
+from ingot.hlo.sizes import is_static
+from ingot.hlo.text.sizes import COMMENT
 from ingot.hlo.types import ArrayType, DType, Shape, Type, bf16, leaf_types, pred
 from ingot.hlo.value import Value, require
 
@@ -51,6 +52,7 @@ def read_literal(text: str, type: Type) -> Value:
             "this constant was printed as {...}, without its values; print the module with "
             "print_large_constants set in HloPrintOptions, or --xla_dump_large_constants=true"
         )
+    require(all(is_static(*x.shape) for x in leaf_types(type)), "a constant has fixed sizes")
     outline = "".join(_NUMBER.sub("x", text).split())
     # The first test keeps a huge declared shape from being spelled out.
     fits = sum(map(_least_length, leaf_types(type))) <= len(outline) and outline == _outline(type)

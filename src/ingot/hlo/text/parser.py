@@ -8,6 +8,7 @@ from collections import Counter
 from ingot.errors import Error
 from ingot.hlo import ops
 from ingot.hlo.computation import Computation
+from ingot.hlo.sizes import Symbol, equal_only_if_proved, symbols_in
 from ingot.hlo.text.instructions import Elided, Reading
 from ingot.hlo.text.literals import read_string
 from ingot.hlo.text.syntax import Definition, Instruction, Scanner, Token
@@ -79,18 +80,24 @@ class _Module:
             roots[0],
             tuple(effect for each in ordered for effect in each.effects),
         )
+        with self._scanner.blame(definition.name):
+            _require_definitions_first(computation)
         self._depths[computation], self._sizes[computation] = depth, size
         return computation
 
     def _read(self, instruction: Instruction, earlier: dict[str, Reading]) -> Reading:
         operands = [self._find(name, earlier) for name in instruction.operands]
-        reading = Reading(instruction, operands, self._computations, self._elided)
+        reading = Reading(
+            instruction, operands, self._computations, self._scanner.symbols, self._elided
+        )
         try:
             require(
                 instruction.name.text not in earlier, f"{instruction.name.text} is taken already"
             )
             value = reading.build()
-            if value.type != instruction.type:
+            with equal_only_if_proved():
+                is_as_stated = value.type == instruction.type
+            if not is_as_stated:
                 raise Error(f"the result is {value.type}, not {instruction.type}")
             for key in sorted(reading.unread.keys() - _HINTS):
                 reading.focus = reading.unread[key]
@@ -111,3 +118,15 @@ class _Module:
     def _note_origin(value: Value, metadata: Token | None) -> None:
         if metadata and not value.origin and (found := _ORIGIN.search(metadata.text)):
             value.origin = read_string(found[1])
+
+
+def _require_definitions_first(computation: Computation) -> None:
+    """A size that depends on data has no value before its `define-size`."""
+    pending: set[Symbol] = set(computation.defined_symbols)
+    for op in computation.ops if pending else ():
+        used = op.symbols.union(*(inner.free_symbols for inner in op.computations))
+        if op.defines:
+            used = symbols_in([op.defines.bound])
+        for early in sorted(used & pending, key=str):
+            raise Error(f"{op!r} uses {early} before its define-size")
+        pending -= {op.defines}

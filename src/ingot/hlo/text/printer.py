@@ -1,27 +1,34 @@
-"""Writes a computation as a module of HLO text that XLA can read."""
+"""Writes a computation as a module of HLO text, which XLA can read unless it has symbols."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from ingot.hlo import ops
 from ingot.hlo.computation import Computation
+from ingot.hlo.sizes import equal_only_if_proved
 from ingot.hlo.text.attributes import CHECK_TARGET, attributes_of, write_slice
 from ingot.hlo.text.literals import write_literal, write_string
+from ingot.hlo.text.sizes import Declarations
 from ingot.hlo.text.tuples import with_tuple_parameter
 from ingot.hlo.types import Shape, TupleType, Type, pred
-from ingot.hlo.value import Value
+from ingot.hlo.value import Value, map_sizes
+
+_Part = TypeVar("_Part")
 
 
 def to_text(computation: Computation) -> str:
     """The module whose entry is `computation`. Constants are written in full."""
     module = _Module()
-    module.name_of(computation)
+    with equal_only_if_proved():
+        module.name_of(computation)
     *called, entry = module.definitions
     header = f"HloModule {_identifier(computation.name)}\n"
-    return "\n".join([header, *called, f"ENTRY {entry}"])
+    symbols = filter(None, ["".join(module.symbols.lines)])
+    return "\n".join([header, *symbols, *called, f"ENTRY {entry}"])
 
 
 def _identifier(name: str) -> str:
@@ -38,6 +45,7 @@ def _with_layouts(type: Type, layouts: Iterator[Shape]) -> str:
 class _Module:
     def __init__(self) -> None:
         self.definitions: list[str] = []
+        self.symbols = Declarations()
         self._names: dict[Computation, str] = {}
 
     def name_of(self, computation: Computation) -> str:
@@ -68,29 +76,37 @@ class _Body:
             case ops.Constant():
                 return self._add(op.type, op.name, [write_literal(op.literal)])
             case ops.Slice():
-                spans = write_slice(op.starts, op.limits, op.strides)
+                spans = write_slice(*self._declared((op.starts, op.limits, op.strides)))
                 return self._add(op.type, op.name, operands, slice=spans)
             case ops.Sort():
                 return self._add(op.type, op.name, operands, **self._written(op), is_stable="true")
             case ops.Check():
                 call = ops.CustomCall(op.operands, CHECK_TARGET, op.type, True)
-                return self._add_op(call.replace(backend_config=json.dumps(op.texts)), operands)
+                config = {"texts": op.texts, "tag": op.tag} if op.tag else op.texts
+                return self._add_op(call.replace(backend_config=json.dumps(config)), operands)
             case ops.CustomCall(layouts=(_, *_)):
                 layouts = iter(op.layouts)
-                listed = ", ".join(_with_layouts(x.type, layouts) for x in op.arguments)
+                listed = ", ".join(
+                    _with_layouts(self._declared(x.type), layouts) for x in op.arguments
+                )
                 written = self._written(op) | {"operand_layout_constraints": f"{{{listed}}}"}
-                return self._add(_with_layouts(op.type, layouts), op.name, operands, **written)
+                result = _with_layouts(self._declared(op.type), layouts)
+                return self._add(result, op.name, operands, **written)
             case ops.While():
                 return self._add_while(op, operands)
             case ops.Conditional():
                 return self._add_conditional(op, operands)
         return self._add(op.type, op.name, operands, **self._written(op))
 
+    def _declared(self, part: _Part) -> _Part:
+        return map_sizes(self._module.symbols.declare, part)
+
     def _written(self, op: Value) -> dict[str, str]:
         return {
             each.key: each.format.write(value) if each.format else self._module.name_of(value)
             for each in attributes_of(op.name)
-            if (value := getattr(op, each.field)) != each.default or each.key == "dimensions"
+            if (value := self._declared(getattr(op, each.field))) != each.default
+            or each.key == "dimensions"
         }
 
     def _add_while(self, op: ops.While, operands: list[str]) -> str:
@@ -126,5 +142,7 @@ class _Body:
         if self._origin:
             written["metadata"] = f"{{op_name={write_string(self._origin)}}}"
         listed = "".join(f", {key}={value}" for key, value in written.items())
-        self.lines.append(f"  {name} = {result} {opcode}({', '.join(operands)}){listed}\n")
+        self.lines.append(
+            f"  {name} = {self._declared(result)} {opcode}({', '.join(operands)}){listed}\n"
+        )
         return name

@@ -46,9 +46,11 @@ def resolved(call: ops.CustomCall, comparator: Computation | None) -> Value:
 
 def _check(call: ops.CustomCall) -> Value:
     try:
-        texts = json.loads(call.backend_config)
+        config = json.loads(call.backend_config)
     except (ValueError, RecursionError):
-        texts = None
-    are_texts = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
+        config = None
+    fields = config if isinstance(config, dict) else {"texts": config}
+    texts, tag = fields.get("texts", ()), fields.get("tag", "")
+    are_texts = isinstance(texts, list) and all(isinstance(text, str) for text in [*texts, tag])
     require(call.arguments and are_texts, "a check needs a condition, and a list of texts in JSON")
-    return ops.Check(call.arguments[0], call.arguments[1:], tuple(texts))
+    return ops.Check(call.arguments[0], call.arguments[1:], tuple(texts), tag)

@@ -10,12 +10,12 @@ from typing import TypeVar
 
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo.ops.basic import require_sizes
+from ingot.hlo.text.sizes import COMMENT, Symbols, integers
 from ingot.hlo.types import ArrayType, DType, Shape, TupleType, Type
 
 DEEPEST_TUPLE = 32
 HIGHEST_RANK = 32
 
-COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)|//[^\n]*"
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _SPACE = re.compile(rf"(?:[\s\ufeff]+|{COMMENT})*+", re.DOTALL)
 _NAME = re.compile(r"%?([\w.-]+)")
@@ -26,6 +26,7 @@ _OPENER = re.compile(r'[("{\[]')
 _SOURCE_TABLES = re.compile(
     r"(?:(?:FileNames|FunctionNames|FileLocations|StackFrames)\s+(?:\d+ [^\n]*\s+)*+)*+"
 )
+_DECLARATION = re.compile(r"SYMBOL\s+\w")
 _CLOSERS = {"(": ")", "{": "}", "[": "]"}
 _OTHER_ELEMENTS = re.compile(r"[su][124]|f[468]e\w+|opaque")
 
@@ -67,7 +68,7 @@ class Scanner:
     """Reads one module. Between calls, `position` is never in a space or a comment."""
 
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text, self.symbols = text, Symbols()
         self._types: dict[str, tuple[Type, Layouts]] = {}
         self._move_to(0)
 
@@ -84,9 +85,17 @@ class Scanner:
             self._name()
             self._attributes()
             self._match(_SOURCE_TABLES)
+        while _DECLARATION.match(self.text, self.position):
+            self._declaration()
         yield self._definition()
         while self.position < len(self.text):
             yield self._definition()
+
+    def _declaration(self) -> None:
+        self._expect("SYMBOL")
+        name, attributes = self._name(), self._attributes()
+        with self.blame(name):
+            self.symbols.declare(name.text, {key: x.text for key, x in attributes.items()})
 
     def _definition(self) -> Definition:
         is_entry, name = self._accept_keyword("ENTRY"), self._name()
@@ -133,7 +142,7 @@ class Scanner:
             raise self._expected("a type, such as f32[2,3]")
         if found[0] not in self._types:
             with self.blame(Token(found[0], start)):
-                self._types[found[0]] = _laid_out(*found.groups())
+                self._types[found[0]] = _laid_out(found, self.symbols)
         return self._types[found[0]]
 
     def _attributes(self) -> dict[str, Token]:
@@ -215,49 +224,38 @@ class Scanner:
         return f"line {line}, column {column}"
 
 
-def layouts_in(text: str) -> Layouts:
+def layouts_in(text: str, symbols: Symbols) -> Layouts:
     """Those of the arrays in a list of types."""
-    return tuple(x for found in _ARRAY.finditer(text) for x in _laid_out(*found.groups())[1])
+    return tuple(x for found in _ARRAY.finditer(text) for x in _laid_out(found, symbols)[1])
 
 
 def row_major(rank: int) -> Shape:
     return tuple(reversed(range(rank)))
 
 
-def _laid_out(element: str, sizes: str, layout: str | None) -> tuple[Type, Layouts]:
-    type = _array_type(element, sizes)
+def _laid_out(array: re.Match[str], symbols: Symbols) -> tuple[Type, Layouts]:
+    element, sizes, layout = array.groups()
+    type = _array_type(element, sizes, symbols)
     if not isinstance(type, ArrayType):
         return type, ()
-    return type, (row_major(type.rank) if layout is None else _sizes(layout),)
+    return type, (row_major(type.rank) if layout is None else _within_rank(integers(layout)),)
 
 
-def _array_type(element: str, sizes: str) -> Type:
+def _array_type(element: str, sizes: str, symbols: Symbols) -> Type:
     if element == "token":  # Effects keep the order of the text, so a token need carry nothing.
         return TupleType()
     if _OTHER_ELEMENTS.fullmatch(element):
         raise UnsupportedError(f"the element type {element} is not supported")
     if "<=" in sizes or "?" in sizes:
-        raise UnsupportedError(f"the dynamic shape [{sizes}] is not supported")
+        raise UnsupportedError(f"the dynamic shape [{sizes}] is not supported; use a SYMBOL")
     if element not in DType.__members__:
         raise Error(f"{element} is not an element type")
-    shape = _sizes(sizes)
+    shape = _within_rank(symbols.sizes(sizes))
     require_sizes(shape)
     return ArrayType(DType[element], shape)
 
 
-def _sizes(text: str) -> Shape:
-    sizes = integers(text)
+def _within_rank(sizes: Shape) -> Shape:
     if len(sizes) > HIGHEST_RANK:
         raise Error(f"an array may have {HIGHEST_RANK} dimensions at most")
     return sizes
-
-
-def integer(text: str) -> int:
-    if not re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text):
-        raise Error(f"expected an integer of up to 18 digits, but found {text[:24]!r}")
-    return int(text)
-
-
-def integers(text: str, separator: str = ",") -> Shape:
-    text = re.sub(COMMENT, "", text)
-    return tuple(map(integer, text.split(separator))) if text.strip() else ()
