@@ -88,8 +88,9 @@ class Computation:
         """
         new: dict[Value, Value] = {}
         for op in self.ops:
-            new[op] = change(op, op.with_operands([new[operand] for operand in op.operands]))
-        if all(before is after for before, after in new.items()):
+            operands = tuple(map(new.__getitem__, op.operands))
+            new[op] = change(op, op if operands == op.operands else op.with_operands(operands))
+        if list(new.values()) == self.ops:
             return self
         effects = dict.fromkeys(new[effect] for effect in self.effects if new[effect].has_effect)
         parameters = tuple(new[parameter] for parameter in self.parameters)

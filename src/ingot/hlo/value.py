@@ -22,9 +22,10 @@ import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo.sizes import Size, Symbol, Symbolic, symbols_in
+from ingot.hlo.sizes import Size, Symbol, Symbolic, same_sizes, symbols_in
 from ingot.hlo.sizes.guards import guards_equality
 from ingot.hlo.types import ArrayType, DType, DTypeLike, Shape, TupleType, Type
+from ingot.lazy import cached_property
 
 if TYPE_CHECKING:
     from ingot.hlo.computation import Computation
@@ -71,17 +72,18 @@ class Value:
             cls.attribute_fields = tuple(f.name for f in fields if f.name not in cls.operand_fields)
 
     def __post_init__(self) -> None:
-        operands: list[Value] = []
+        operands: tuple[Value, ...] = ()
         for field, is_variadic in self.operand_fields.items():
-            operands += getattr(self, field) if is_variadic else (getattr(self, field),)
-        self.operands = tuple(operands)
-        self.serial = next(serial_numbers)
+            operands += tuple(getattr(self, field)) if is_variadic else (getattr(self, field),)
+        self.operands, self.serial = operands, next(serial_numbers)
         # What a shape rule requires must hold, even where an optimisation builds the op.
         token = guards_equality.set(True)
         try:
             self.type: Type = self.infer()
-            if isinstance(self.type, ArrayType) and len(self.type.shape) > MOST_DIMENSIONS:
-                raise Error(f"an array may have {MOST_DIMENSIONS} dimensions at most")
+            if isinstance(self.type, ArrayType):
+                self.dtype, self.shape = self.type.dtype, self.type.shape
+                if len(self.shape) > MOST_DIMENSIONS:
+                    raise Error(f"an array may have {MOST_DIMENSIONS} dimensions at most")
         except Error as error:
             types = ", ".join(str(operand.type) for operand in operands)
             raise type(error)(f"{self.name}({types}): {error}") from None
@@ -104,7 +106,7 @@ class Value:
     def symbols(self) -> frozenset[Symbol]:
         """Those in its type and its attributes."""
         if self._symbols is None:
-            parts = (self.type, *(getattr(self, field) for field in self.attribute_fields))
+            parts = [self.type, *[getattr(self, field) for field in self.attribute_fields]]
             self._symbols = symbols_in(_symbolic_sizes(parts))
         return self._symbols
 
@@ -125,7 +127,7 @@ class Value:
 
     @property
     def has_effect(self) -> bool:
-        return any(computation.effects for computation in self.computations)
+        return bool(self.computations) and any(inner.effects for inner in self.computations)
 
     def replace(self, **fields: Any) -> Self:
         """A copy with some fields changed."""
@@ -142,13 +144,17 @@ class Value:
         if operands == self.operands and not attributes:
             return self
         rest = iter(operands)
-        return self.replace(
-            **attributes,
-            **{
-                field: tuple(next(rest) for _ in getattr(self, field)) if variadic else next(rest)
-                for field, variadic in self.operand_fields.items()
-            },
-        )
+        fields: dict[str, object] = {
+            field: tuple([next(rest) for _ in getattr(self, field)]) if variadic else next(rest)
+            for field, variadic in self.operand_fields.items()
+        }
+        if attributes or not _have_same_types(operands, self.operands):
+            return self.replace(**attributes, **fields)
+        # Passes copy every op many times, and the shape rule would only say the same again.
+        copy = object.__new__(type(self))
+        fields |= {"operands": operands, "serial": next(serial_numbers)}
+        copy.__dict__ = self.__dict__ | fields
+        return copy
 
     def with_computations(
         self, change: Callable[[Computation], Computation], **fields: Any
@@ -170,11 +176,11 @@ class Value:
             raise Error(f"expected an array, but got the tuple {self.type}")
         return self.type
 
-    @property
+    @cached_property
     def dtype(self) -> DType:
         return self.array_type.dtype
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return self.array_type.shape
 
@@ -265,16 +271,32 @@ Operand: TypeAlias = Value | bool | int | float | complex | np.ndarray | np.gene
 BinaryMethod: TypeAlias = Callable[[Value, Operand], Value]
 
 
-def _symbolic_sizes(parts: Iterable[object]) -> Iterator[Symbolic]:
-    for part in parts:
+def _have_same_types(values: Sequence[Value], others: Sequence[Value]) -> bool:
+    """It records no guard."""
+    for value, other in zip(values, others, strict=True):
+        if value.type is not other.type:
+            are_arrays = isinstance(value.type, ArrayType) and isinstance(other.type, ArrayType)
+            if not (
+                are_arrays and value.dtype is other.dtype and same_sizes(value.shape, other.shape)
+            ):
+                return False
+    return True
+
+
+def _symbolic_sizes(parts: Iterable[object]) -> list[Symbolic]:
+    found, pending = [], list(parts)
+    for part in pending:
+        if type(part) is int:
+            continue
         if isinstance(part, Symbolic):
-            yield part
+            found.append(part)
         elif isinstance(part, ArrayType):
-            yield from _symbolic_sizes(part.shape)
+            pending += part.shape
         elif isinstance(part, tuple):
-            yield from _symbolic_sizes(part)
+            pending += part
         elif _holds_sizes(part):
-            yield from _symbolic_sizes(getattr(part, x.name) for x in dataclasses.fields(part))
+            pending += [getattr(part, x.name) for x in dataclasses.fields(part)]
+    return found
 
 
 def map_sizes(change: Callable[[Size], Size], part: Any) -> Any:
@@ -291,25 +313,30 @@ def map_sizes(change: Callable[[Size], Size], part: Any) -> Any:
 
 
 def _holds_sizes(part: object) -> TypeGuard[Any]:
-    return isinstance(part, ArrayType | TupleType | hlo.Window)
+    return isinstance(part, (ArrayType, TupleType, hlo.Window))
 
 
 def post_order(roots: Iterable[Value], stop: Callable[[Value], bool] | None = None) -> list[Value]:
     """Every op that `roots` need, operands first. Ops where `stop` holds are listed as leaves."""
     order: list[Value] = []
     seen: set[Value] = set()
-    stack: list[tuple[Value | None, Iterator[Value]]] = [(None, iter(roots))]
-    while stack:
-        for op in stack[-1][1]:
+    stack: list[tuple[Value | None, Iterator[Value]]] = []
+    current, rest = None, iter(roots)
+    while True:
+        for op in rest:
             if op not in seen:
                 seen.add(op)
-                stack.append((op, iter(() if stop and stop(op) else op.operands)))
-                break
+                if (stop and stop(op)) or seen.issuperset(op.operands):
+                    order.append(op)
+                else:
+                    stack.append((current, rest))
+                    current, rest = op, iter(op.operands)
+                    break
         else:
-            finished = stack.pop()[0]
-            if finished is not None:
-                order.append(finished)
-    return order
+            if current is None:
+                return order
+            order.append(current)
+            current, rest = stack.pop()
 
 
 def require(condition: object, message: str) -> None:
@@ -324,7 +351,8 @@ def require_axes(axes: Sequence[int], rank: int, what: str = "dimensions") -> No
 
 
 def other_axes(rank: int, *excluded: Sequence[int]) -> Shape:
-    return tuple(axis for axis in range(rank) if not any(axis in axes for axes in excluded))
+    taken = {axis for axes in excluded for axis in axes}
+    return tuple([axis for axis in range(rank) if axis not in taken])
 
 
 def with_item(items: Sequence[_Item], axis: int, item: _Item) -> tuple[_Item, ...]:
@@ -333,4 +361,4 @@ def with_item(items: Sequence[_Item], axis: int, item: _Item) -> tuple[_Item, ..
 
 
 def pick(sizes: Sequence[int], axes: Iterable[int]) -> Shape:
-    return tuple(sizes[axis] for axis in axes)
+    return tuple([sizes[axis] for axis in axes])

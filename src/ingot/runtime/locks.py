@@ -1,5 +1,6 @@
 """The runtime's locks. A fork waits for each, so that a child never finds one taken for good."""
 
+import gc
 import os
 import sys
 import threading
@@ -11,19 +12,49 @@ class WouldDeadlock(Exception):
     """A thread that has a turn at variables needs the compiler, and must give up its turn first."""
 
 
+_YOUNG_OBJECTS = 200_000
+_SWITCH_SECONDS = 2e-4
+
+
+@contextmanager
+def _interpreter_set_for_compiling() -> Iterator[None]:
+    """Compiling makes many objects that live on, so Python's frequent collections find nothing.
+
+    And every other thread, such as LLVM's, would wait 5 ms each time that it needs the GIL.
+    """
+    thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], _YOUNG_OBJECTS), *thresholds[1:])
+    sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
+    ours = gc.get_threshold(), sys.getswitchinterval()
+    try:
+        yield
+    finally:
+        if gc.get_threshold() == ours[0]:
+            gc.set_threshold(*thresholds)
+        if sys.getswitchinterval() == ours[1]:
+            sys.setswitchinterval(interval + 5e-7)  # It is cut to whole microseconds.
+
+
 class _RefusableLock:
     def __init__(self) -> None:
         self._lock, self._thread = threading.RLock(), _ThreadState()
+        self._settings = ExitStack()
 
     def __enter__(self) -> None:
         if self._thread.is_refused and not self._thread.depth:
             raise WouldDeadlock
         self._lock.acquire()
         self._thread.depth += 1
+        if self._thread.depth == 1:
+            self._settings.enter_context(_interpreter_set_for_compiling())
 
     def __exit__(self, *_: object) -> None:
         self._thread.depth -= 1
-        self._lock.release()
+        try:
+            if not self._thread.depth:
+                self._settings.close()
+        finally:
+            self._lock.release()
 
     @contextmanager
     def refused(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from ingot.cpu.llvm.register import Operand, Register, literal_text, type_suffix, type_text
 from ingot.cpu.llvm.scope import Writer
@@ -12,29 +12,34 @@ from ingot.hlo.sizes import Symbolic
 from ingot.hlo.types import DType, Kind, f32, f64, pred, s32
 
 if TYPE_CHECKING:
-    from ingot.cpu.llvm.code import Code, Module
+    from ingot.cpu.llvm.code import Module
 
 
 class Arithmetic(Writer):
     def __init__(self, module: Module) -> None:
         super().__init__()
         self.module, self.target = module, module.target
-        self.sizes = Sizes(cast("Code", self))
+        self.sizes = Sizes(self.code)
+        self._integers: dict[tuple[int, DType, int], Register] = {}
 
     def literal(self, text: str, dtype: DType | None, lanes: int = 1) -> Register:
         """A register that is valid everywhere, such as `null`, `poison` or a global's address."""
-        return Register(cast("Code", self), self.top, text, dtype, lanes)
+        return Register(self.code, self.top, text, dtype, lanes)
 
     def constant(self, number: float, dtype: DType, lanes: int = 1) -> Register:
         """A number, or a symbolic size."""
+        if type(number) is int:
+            if (known := self._integers.get((number, dtype, lanes))) is None:
+                known = self._integers[number, dtype, lanes] = self._number(number, dtype, lanes)
+            return known
         if isinstance(number, Symbolic):
             return self.splat(self.convert(self.sizes.value(number), dtype), lanes)
+        return self._number(number, dtype, lanes)
+
+    def _number(self, number: float, dtype: DType, lanes: int) -> Register:
         text = literal_text(number, dtype)
-        result = self.literal(
-            text if lanes == 1 else f"splat ({type_text(dtype)} {text})", dtype, lanes
-        )
-        result.number = number
-        return result
+        text = text if lanes == 1 else f"splat ({type_text(dtype)} {text})"
+        return Register(self.code, self.top, text, dtype, lanes, number)
 
     def vector(self, numbers: Sequence[float], dtype: DType) -> Register:
         if len(numbers) == 1:
@@ -49,18 +54,20 @@ class Arithmetic(Writer):
         """Give numbers the type of the registers beside them, and all the same count of lanes."""
         for x in operands:
             if isinstance(x, Register):
-                element, lanes = x.element, max(lanes, x.lanes)
-        return [
-            self.splat(x, lanes)
-            if isinstance(x, Register)
-            else self.constant(x, cast(DType, element), lanes)
-            for x in operands
-        ]
+                like = x
+                if x.lanes > lanes:
+                    lanes = x.lanes
+        registers = []
+        for x in operands:
+            if not isinstance(x, Register):
+                x = self.constant(x, like.dtype, lanes)
+            registers.append(x if x.lanes == lanes else self.splat(x, lanes))
+        return registers
 
     def binary(self, opcode: str, lhs: Operand, rhs: Operand) -> Register:
         """Any binary instruction, with its flags, as in `add nsw`."""
         a, b = self.unify(lhs, rhs)
-        return self.pure(f"{opcode} {a}, {b.text}", a.element, a.lanes, a, b)
+        return self.pure(f"{opcode} {a.type} {a.text}, {b.text}", a.element, a.lanes, a, b)
 
     def compare(self, relation: str, lhs: Operand, rhs: Operand) -> Register:
         a, b = self.unify(lhs, rhs)
@@ -69,7 +76,7 @@ class Arithmetic(Writer):
         else:
             sign = "" if relation in ("eq", "ne") else "s" if a.dtype.is_signed else "u"
             opcode = f"icmp {sign}{relation}"
-        return self.pure(f"{opcode} {a}, {b.text}", pred, a.lanes, a, b)
+        return self.pure(f"{opcode} {a.type} {a.text}, {b.text}", pred, a.lanes, a, b)
 
     def select(self, condition: Register, on_true: Operand, on_false: Operand) -> Register:
         a, b = self.unify(on_true, on_false, lanes=condition.lanes)
@@ -81,9 +88,14 @@ class Arithmetic(Writer):
     def pure_call(self, name: str, dtype: DType, lanes: int, *arguments: Register) -> Register:
         """Call an intrinsic, by its full name, that reads no memory and has no effect."""
         result = type_text(dtype, lanes)
-        symbol = self.module.declare(name, result, [x.type for x in arguments])
-        text = f"call {result} {symbol}({', '.join(map(str, arguments))})"
-        return self.pure(text, dtype, lanes, *arguments)
+        return self.pure(self.call_text(name, result, arguments), dtype, lanes, *arguments)
+
+    def call_text(self, callee: Register | str, result: str, arguments: Sequence[Register]) -> str:
+        if isinstance(callee, str):
+            symbol = self.module.declare(callee, result, [x.type for x in arguments])
+        else:
+            symbol = callee.text
+        return f"call {result} {symbol}({', '.join([f'{x.type} {x.text}' for x in arguments])})"
 
     def intrinsic(self, name: str, *operands: Operand) -> Register:
         """Call `llvm.NAME`, where the operands and the result all have one type."""
@@ -94,7 +106,10 @@ class Arithmetic(Writer):
     def fma(self, x: Operand, y: Operand, addend: Operand) -> Register:
         """`x * y + addend`, with one rounding if the target can."""
         a, b, c = self.unify(x, y, addend)
-        return self.intrinsic("fmuladd", a, b, c) if a.dtype.is_float else a * b + c
+        if not (dtype := a.dtype).is_float:
+            return a * b + c
+        name = f"llvm.fmuladd.{type_suffix(dtype, a.lanes)}"
+        return self.pure_call(name, dtype, a.lanes, a, b, c)
 
     def minimum(self, lhs: Operand, rhs: Operand) -> Register:
         """The lesser. If either is NaN the result is `rhs`, as x86's one instruction has it."""
@@ -138,8 +153,13 @@ class Arithmetic(Writer):
         assert x.lanes == 1, f"cannot mix {x.lanes} lanes with {lanes}"
         if x.number is not None:
             return self.constant(x.number, x.dtype, lanes)
-        first = self.insert(self.literal("poison", x.element, lanes), x, 0)
-        text = f"shufflevector {first}, {first.type} poison, <{lanes} x i32> zeroinitializer"
+        vector = type_text(x.element, lanes)
+        first = self.pure(
+            f"insertelement {vector} poison, {x.type} {x.text}, i32 0", x.element, lanes, x
+        )
+        text = (
+            f"shufflevector {vector} {first.text}, {vector} poison, <{lanes} x i32> zeroinitializer"
+        )
         return self.pure(text, x.element, lanes, first)
 
     def extract(self, x: Register, lane: Register | int) -> Register:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ def escaped(data: bytes) -> str:
     return re.sub(rb"[^ !#-\[\]-~]", lambda match: b"\\%02X" % match[0][0], data).decode()
 
 
+@functools.lru_cache(1024)
 def symbol_text(name: str) -> str:
     return f'@"{escaped(name.encode())}"'
 
@@ -125,7 +127,8 @@ class Code(Flow):
         if isinstance(count, int) and count == 0:
             return pointer
         steps = self.operand(count, s64)
-        text = f"getelementptr {type_text(u8 if dtype is pred else dtype)}, {pointer}, {steps}"
+        element = type_text(u8 if dtype is pred else dtype)
+        text = f"getelementptr {element}, {pointer.type} {pointer.text}, {steps.type} {steps.text}"
         return self.pure(text, None, steps.lanes, pointer, steps)
 
     def load(
@@ -145,7 +148,7 @@ class Code(Flow):
             return self.load(address, u8, lanes, mask, is_pure).ne(0)
         result, alignment = type_text(dtype, lanes), self._alignment(dtype)
         if mask is None and address.lanes == 1:
-            text, operands = f"load {result}, {address}, align {alignment}", [address]
+            text, operands = f"load {result}, ptr {address.text}, align {alignment}", [address]
         else:
             active = self.splat(self.constant(True, pred) if mask is None else mask, lanes)
             kind = "load" if address.lanes == 1 else "gather"
@@ -164,7 +167,7 @@ class Code(Flow):
             x = self.convert(x, u8)
         alignment = self._alignment(x.element)
         if mask is None and address.lanes == 1:
-            self.do(f"store {x}, {address}, align {alignment}")
+            self.do(f"store {x.type} {x.text}, ptr {address.text}, align {alignment}")
             return
         active = self.splat(self.constant(True, pred) if mask is None else mask, x.lanes)
         kind = "store" if address.lanes == 1 else "scatter"
@@ -186,15 +189,8 @@ class Code(Flow):
 
     def call(self, callee: Register | str, result: DType | None, *arguments: Register) -> Register:
         """Call an address, or an external function by name."""
-        return self.effect(self._call_text(callee, type_text(result), arguments), result)
+        return self.effect(self.call_text(callee, type_text(result), arguments), result)
 
     def run(self, callee: Register | str, *arguments: Register) -> None:
         """Call a function that returns nothing."""
-        self.do(self._call_text(callee, "void", arguments))
-
-    def _call_text(self, callee: Register | str, result: str, arguments: Sequence[Register]) -> str:
-        if isinstance(callee, str):
-            symbol = self.module.declare(callee, result, [x.type for x in arguments])
-        else:
-            symbol = callee.text
-        return f"call {result} {symbol}({', '.join(map(str, arguments))})"
+        self.do(self.call_text(callee, "void", arguments))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
@@ -19,11 +21,13 @@ _SCALAR_TYPES: dict[DType | None, str] = {dtype: f"i{dtype.bits}" for dtype in D
 _SCALAR_TYPES |= {None: "ptr", pred: "i1", f32: "float", f64: "double"}
 
 
+@functools.cache
 def type_text(dtype: DType | None, lanes: int = 1) -> str:
     """LLVM's name for a scalar or vector type. A `dtype` of None is a pointer."""
     return _SCALAR_TYPES[dtype] if lanes == 1 else f"<{lanes} x {_SCALAR_TYPES[dtype]}>"
 
 
+@functools.cache
 def type_suffix(dtype: DType | None, lanes: int = 1) -> str:
     """How a type is spelled in the name of an overloaded intrinsic."""
     scalar = "p0" if dtype is None else dtype.name if dtype in (f32, f64) else _SCALAR_TYPES[dtype]
@@ -34,8 +38,8 @@ def literal_text(number: float, dtype: DType) -> str:
     if dtype is pred:
         return "true" if number else "false"
     if dtype in (f32, f64):
-        with np.errstate(over="ignore"):
-            return "0x" + struct.pack(">d", dtype.numpy.type(number)).hex()
+        rounded = ctypes.c_float(number).value if dtype is f32 else number
+        return "0x" + struct.pack(">d", rounded).hex()
     if dtype.is_float:
         number = np.asarray(number, dtype.numpy).view(np.int16).item()
     half = 1 << (dtype.bits - 1)
@@ -49,7 +53,7 @@ class Register:
     the type's signedness. Dividing by zero and shifting by the width or more are undefined.
     """
 
-    __slots__ = ("code", "element", "lanes", "number", "scope", "text")
+    __slots__ = ("code", "element", "lanes", "number", "scope", "text", "type")
 
     def __init__(
         self,
@@ -61,7 +65,7 @@ class Register:
         number: float | None = None,
     ) -> None:
         self.code, self.scope, self.text = code, scope, text
-        self.element, self.lanes = element, lanes
+        self.element, self.lanes, self.type = element, lanes, type_text(element, lanes)
         self.number = number
         """The value of every lane, if this is such a constant."""
 
@@ -70,13 +74,9 @@ class Register:
         assert self.element is not None, "a pointer has no element type"
         return self.element
 
-    @property
-    def type(self) -> str:
-        return type_text(self.element, self.lanes)
-
     def __str__(self) -> str:
         """The type and the name, as an instruction's operand is written."""
-        return f"{type_text(self.element, self.lanes)} {self.text}"
+        return f"{self.type} {self.text}"
 
     def __bool__(self) -> bool:
         raise TypeError("a register has no truth value until the code runs")
@@ -111,15 +111,18 @@ class Register:
     @staticmethod
     def _operator(signed: str, unsigned: str = "", real: str = "") -> tuple[Method, Method]:
         """A binary operator and its reflection, from its instruction for each kind of type."""
+        opcodes: dict[DType | None, str] = {
+            x: real if x in (f32, f64) else signed if x.is_signed else unsigned or signed
+            for x in DType
+        }
 
-        def forward(self: Register, other: Operand, reflected: bool = False) -> Register:
-            dtype = self.dtype
-            opcode = (
-                real if dtype in (f32, f64) else signed if dtype.is_signed else unsigned or signed
-            )
-            return self.code.binary(opcode, *((other, self) if reflected else (self, other)))
+        def forward(self: Register, other: Operand) -> Register:
+            return self.code.binary(opcodes[self.element], self, other)
 
-        return forward, lambda self, other: forward(self, other, reflected=True)
+        def reflected(self: Register, other: Operand) -> Register:
+            return self.code.binary(opcodes[self.element], other, self)
+
+        return forward, reflected
 
     __add__, __radd__ = _operator("add", real="fadd")
     __sub__, __rsub__ = _operator("sub", real="fsub")

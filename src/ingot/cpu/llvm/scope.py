@@ -36,6 +36,7 @@ class Writer:
     def __init__(self) -> None:
         self.top = self.scope = Scope(None, "entry", is_fence=True)
         self.preamble = Scope(None, "entry", is_fence=True)
+        self.code = cast("Code", self)
         self.size = 0
         """How many names have been given out, which is about the number of instructions."""
         self._numbered: dict[str, Register] = {}
@@ -47,7 +48,7 @@ class Writer:
 
     def register(self, text: str, dtype: DType | None, lanes: int = 1) -> Register:
         """A register that is defined in the current scope."""
-        return Register(cast("Code", self), self.scope, text, dtype, lanes)
+        return Register(self.code, self.scope, text, dtype, lanes)
 
     def pure(self, text: str, dtype: DType | None, lanes: int, *operands: Register) -> Register:
         """An instruction whose result depends on `operands` alone."""
@@ -58,10 +59,10 @@ class Writer:
         for operand in operands:
             if operand.scope.depth > scope.depth:
                 scope = operand.scope
-        result = Register(cast("Code", self), scope, self.fresh(), dtype, lanes)
-        scope.lines.append(f"{result.text} = {text}")
+        name = self.fresh()
+        scope.lines.append(f"{name} = {text}")
         scope.numbered.append(text)
-        self._numbered[text] = result
+        result = self._numbered[text] = Register(self.code, scope, name, dtype, lanes)
         return result
 
     def effect(self, text: str, dtype: DType | None, lanes: int = 1) -> Register:

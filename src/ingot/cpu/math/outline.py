@@ -13,8 +13,10 @@ def outlined(function: Callable[..., Register], *operands: Register) -> Register
     """Call `function`'s code rather than repeat it. The result has the first operand's type."""
     code, first = operands[0].code, operands[0]
     body = Code(code.module, [x.dtype for x in operands], first.type)
-    for parameter, operand in zip(body.parameters, operands):
-        parameter.lanes = operand.lanes
+    body.parameters = [
+        body.literal(parameter.text, operand.dtype, operand.lanes)
+        for parameter, operand in zip(body.parameters, operands)
+    ]
     body.return_(function(*body.parameters))
     callee = body.finish(function.__name__.strip("_"))
     text = f"call {first.type} {callee.text}({', '.join(map(str, operands))})"

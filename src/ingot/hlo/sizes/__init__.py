@@ -20,6 +20,7 @@ from ingot.hlo.sizes.symbolic import (
     long_division,
     presume_at_most,
     same,
+    same_sizes,
     scaled,
     solve,
     split_constant,

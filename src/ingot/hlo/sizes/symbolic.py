@@ -11,8 +11,8 @@ import functools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -26,7 +26,9 @@ Size: TypeAlias = int
 MOST = 1 << 30
 """The most that a symbol can be unless it says otherwise, so that its indices fit in s32."""
 
-_REMEMBERED = 1 << 15
+_REMEMBERED = 1 << 14
+
+_Result = TypeVar("_Result")
 
 if TYPE_CHECKING:
     _Integer = int
@@ -130,19 +132,69 @@ Monomial: TypeAlias = tuple[Atom, ...]
 Terms: TypeAlias = dict[Monomial, int]
 
 
+class _Key(frozenset[tuple[Monomial, int]]):
+    """A size as the key of a cache, where comparing must never record a guard."""
+
+    __slots__ = ("size",)
+    size: Symbolic
+
+
+def _remembered(function: Callable[[Size, Size], _Result]) -> Callable[[Size, Size], _Result]:
+    """For a function that records no guard. A program does the same few sums over and over."""
+
+    @functools.lru_cache(_REMEMBERED, typed=True)
+    def on_keys(*keys: Any) -> _Result:
+        return function(*[key.size if type(key) is _Key else key for key in keys])
+
+    @functools.wraps(function)
+    def on_sizes(a: Size, b: Size) -> _Result:
+        return on_keys(a.key if type(a) is Symbolic else a, b.key if type(b) is Symbolic else b)
+
+    return on_sizes
+
+
+@_remembered
+def _sum(a: Size, b: Size) -> Size:
+    terms = dict(_terms(a))
+    for monomial, factor in _terms(b).items():
+        terms[monomial] = terms.get(monomial, 0) + factor
+    return _of(terms)
+
+
+@_remembered
+def _difference(a: Size, b: Size) -> Size:
+    return _sum(a, _product(b, -1))
+
+
+@_remembered
+def _product(a: Size, b: Size) -> Size:
+    terms: Terms = {}
+    for left, m in _terms(a).items():
+        for right, n in _terms(b).items():
+            monomial = tuple(sorted(left + right, key=str)) if left and right else left or right
+            terms[monomial] = terms.get(monomial, 0) + m * n
+    return _of(terms)
+
+
 def _arithmetic(exact: Callable[[Size, Size], Any], plain: Callable[[Any, Any], Any]) -> Any:
     """An operator and its reflection. Beside a float or an array, a size needs its value."""
 
-    def forward(self: Symbolic, other: Any, step: int = 1) -> Any:
-        if isinstance(other, Symbolic):
-            return exact(*(self, other)[::step])
+    def mixed(self: Symbolic, other: Any, step: int) -> Any:
         if isinstance(other, int | np.integer):
             return exact(*(self, int(other))[::step])
         if isinstance(other, float | np.ndarray | np.floating):
             return plain(*(int(self), other)[::step])
         return NotImplemented
 
-    return forward, lambda self, other: forward(self, other, -1)
+    def forward(self: Symbolic, other: Any) -> Any:
+        is_size = type(other) is int or type(other) is Symbolic
+        return exact(self, other) if is_size else mixed(self, other, 1)
+
+    def reflected(self: Symbolic, other: Any) -> Any:
+        is_size = type(other) is int or type(other) is Symbolic
+        return exact(other, self) if is_size else mixed(self, other, -1)
+
+    return forward, reflected
 
 
 class Symbolic(_Integer):
@@ -151,8 +203,8 @@ class Symbolic(_Integer):
     __array_ufunc__ = None  # Makes NumPy's integers defer to the reflected operators.
 
     def __init__(self, terms: Terms) -> None:
-        self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
+        self.terms, self.key = terms, _Key(terms.items())
+        self.key.size, self._hash = self, hash(self.key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Symbolic, (self.terms,)
@@ -215,9 +267,9 @@ class Symbolic(_Integer):
     def __format__(self, specification: str) -> str:
         return self._text
 
-    __add__, __radd__ = _arithmetic(lambda a, b: _sum(a, b, 1), operator.add)
-    __sub__, __rsub__ = _arithmetic(lambda a, b: _sum(a, b, -1), operator.sub)
-    __mul__, __rmul__ = _arithmetic(lambda a, b: _product(a, b), operator.mul)
+    __add__, __radd__ = _arithmetic(_sum, operator.add)
+    __sub__, __rsub__ = _arithmetic(_difference, operator.sub)
+    __mul__, __rmul__ = _arithmetic(_product, operator.mul)
     __floordiv__, __rfloordiv__ = _arithmetic(lambda a, b: _quotient(a, b), operator.floordiv)
     __mod__, __rmod__ = _arithmetic(lambda a, b: a - a // b * b, operator.mod)
     __divmod__, __rdivmod__ = _arithmetic(lambda a, b: (a // b, a % b), divmod)
@@ -240,7 +292,7 @@ class Symbolic(_Integer):
     _equals = _arithmetic(lambda a, b: _is_zero(a - b), operator.eq)[0]
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Symbolic) and self.terms == other.terms:
+        if isinstance(other, Symbolic) and self.key == other.key:
             return True
         result: bool = self._equals(other)
         return result
@@ -274,7 +326,7 @@ def symbol(name: str, least: int = 1, most: Size = MOST, typical: int = 64) -> S
 
 
 def is_static(*sizes: Size) -> bool:
-    return not any(isinstance(size, Symbolic) for size in sizes)
+    return Symbolic not in map(type, sizes)
 
 
 def as_size(size: Any) -> Size:
@@ -283,7 +335,7 @@ def as_size(size: Any) -> Size:
 
 
 def symbols_in(sizes: Iterable[Size]) -> frozenset[Symbol]:
-    return frozenset().union(*(x.symbols for x in sizes if isinstance(x, Symbolic)))
+    return frozenset().union(*[x.symbols for x in sizes if isinstance(x, Symbolic)])
 
 
 def bind_symbols(shapes: Iterable[tuple[Iterable[Size], Iterable[int]]]) -> dict[Symbol, int]:
@@ -317,13 +369,16 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
 
 def same(a: Size, b: Size) -> bool:
     """Whether `a == b` for all values of the symbols, as far as the normal form shows."""
-    return _identity(a) == _identity(b)
+    return a is b or _identity(a) == _identity(b)
+
+
+def same_sizes(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    return a is b or (len(a) == len(b) and all(map(same, a, b)))
 
 
 def at_most(a: Size, b: Size) -> bool:
     """Whether `a <= b` is proved for all values of the symbols."""
-    gap = b - a
-    return _is_proved(_Key(gap)) if isinstance(gap, Symbolic) else gap >= 0
+    return _at_most(a, b) if type(a) is Symbolic or type(b) is Symbolic else b - a >= 0
 
 
 def clamped(size: Size, low: Size, high: Size) -> Size:
@@ -376,6 +431,7 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     return quotient if same(remainder, 0) and not same(divisor, 0) else None
 
 
+@_remembered
 def long_division(dividend: Size, divisor: Size) -> tuple[Size, Size]:
     """A quotient, and a remainder with no term that the divisor's leading term divides."""
     by, quotient, remainder = _terms(divisor), 0, 0
@@ -418,21 +474,6 @@ def bound_of(size: Size, known: frozenset[Symbol], is_upper: bool = True) -> Siz
 # The normal form
 
 
-class _Key:
-    """A size as the key of a cache, where comparing must never record a guard."""
-
-    __slots__ = ("size",)
-
-    def __init__(self, size: Symbolic) -> None:
-        self.size = size
-
-    def __hash__(self) -> int:
-        return self.size._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Key) and self.size.terms == other.size.terms
-
-
 def _evaluated(size: Size, known: dict[Atom, Size]) -> Size:
     if not isinstance(size, Symbolic):
         return size
@@ -444,7 +485,7 @@ def _evaluated(size: Size, known: dict[Atom, Size]) -> Size:
 
 
 def _identity(size: Size) -> object:
-    return _Key(size) if isinstance(size, Symbolic) else size
+    return size.key if isinstance(size, Symbolic) else size
 
 
 def _low(size: Size) -> int:
@@ -473,28 +514,6 @@ def _in_order(terms: Terms) -> list[Monomial]:
     return sorted(terms, key=lambda monomial: (-len(monomial), [x.text for x in monomial]))
 
 
-def _sum(a: Size, b: Size, sign: int) -> Size:
-    if not isinstance(b, Symbolic) and not b:
-        return a
-    terms = dict(_terms(a))
-    for monomial, factor in _terms(b).items():
-        terms[monomial] = terms.get(monomial, 0) + sign * factor
-    return _of(terms)
-
-
-def _product(a: Size, b: Size) -> Size:
-    if not isinstance(a, Symbolic):
-        a, b = b, a
-    if not isinstance(b, Symbolic):
-        return a if b == 1 else _of({monomial: n * b for monomial, n in _terms(a).items()})
-    terms: Terms = {}
-    for left, m in _terms(a).items():
-        for right, n in b.terms.items():
-            monomial = tuple(sorted(left + right, key=str))
-            terms[monomial] = terms.get(monomial, 0) + m * n
-    return _of(terms)
-
-
 def _quotient(dividend: Size, divisor: Size) -> Size:
     if (exact := exact_quotient(dividend, divisor)) is not None:
         return exact
@@ -505,6 +524,11 @@ def _quotient(dividend: Size, divisor: Size) -> Size:
     if isinstance(divisor, Symbolic):
         is_smaller = at_most(0, dividend) and at_most(dividend + 1, divisor)
         return 0 if is_smaller else _of({(Quotient(dividend, divisor),): 1})
+    return _quotient_by_number(dividend, divisor)
+
+
+@_remembered
+def _quotient_by_number(dividend: Size, divisor: int) -> Size:
     terms = _terms(dividend)
     whole = {x: n // divisor for x, n in terms.items() if not x or n % divisor == 0}
     rest = dividend - _of(whole) * divisor
@@ -562,6 +586,12 @@ def _factored(size: Symbolic, atom: Atom) -> tuple[Size, Size]:
 
 
 # Proofs and questions
+
+
+@_remembered
+def _at_most(a: Size, b: Size) -> bool:
+    gap = b - a
+    return _is_proved(gap.key) if isinstance(gap, Symbolic) else gap >= 0
 
 
 @functools.lru_cache(_REMEMBERED)

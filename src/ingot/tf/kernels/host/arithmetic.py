@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ingot.errors import Error
@@ -142,6 +141,8 @@ def _by_segment(function: np.ufunc, identity: Callable[[np.dtype], Any]) -> Call
 
 
 def _limits(dtype: np.dtype) -> Any:
+    import ml_dtypes  # Slow to import, and few models need it.
+
     return np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)
 
 
