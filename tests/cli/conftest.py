@@ -71,3 +71,22 @@ def saved(tmp_path):
         return tmp_path / "model"
 
     return save
+
+
+@pytest.fixture
+def same(tmp_path):
+    """Writes a graph that gives back its inputs, each of a type and a shape."""
+
+    def write(**inputs):
+        nodes = []
+        for name, (dtype, *shape) in inputs.items():
+            sizes = " ".join(f"dim {{ size: {size or -1} }}" for size in shape)
+            nodes += [
+                f'name: "{name}" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_{dtype}'
+                f' }} }} attr {{ key: "shape" value {{ shape {{ {sizes} }} }} }}',
+                f'name: "{name}_out" op: "Identity" input: "{name}"',
+            ]
+        (tmp_path / "same.pbtxt").write_text("\n".join(f"node {{ {node} }}" for node in nodes))
+        return tmp_path / "same.pbtxt"
+
+    return write

@@ -88,7 +88,7 @@ def test_json_holds_what_is_not_a_number_and_what_is_not_text(ingot, graph):
         (["a=cut.npy"], "cannot be read as NumPy arrays"),
         (["a=objects.npy"], "pickled objects are never loaded"),
         (["a=[1, 2]", "b=[1, 2, 3]"], "node 'y'"),
-        (["a=1", "b=1", "-o", "out.csv"], "must end in .npy"),
+        (["a=1", "b=1", "-o", "out.txt"], "must end in .npy"),
         (["a=1", "b=1", "-o", "lost/out.npy"], "no folder lost"),
         (["--fetch", "z"], "no node named 'z'"),
         (["--threads", "0"], "threads must be"),
@@ -114,7 +114,8 @@ def test_the_hint_for_an_unsupported_op_works_as_printed(ingot, saved):
     import tensorflow as tf
 
     def brightness(jpeg, gain):
-        return {"mean": tf.reduce_mean(tf.cast(tf.io.decode_jpeg(jpeg), tf.float32)) * gain}
+        pixels = tf.py_function(tf.io.decode_jpeg, [jpeg], tf.uint8)
+        return {"mean": tf.reduce_mean(tf.cast(pixels, tf.float32)) * gain}
 
     model = saved(brightness, tf.TensorSpec([], tf.string), tf.TensorSpec([]))
     hint = re.search("--feed .*", ingot("run", model, 'jpeg=""', "gain=2", code=3))[0]
@@ -129,7 +130,7 @@ def test_a_graph_is_cut_inside_its_functions(ingot):
 
     @tf.function
     def inner(jpeg):
-        return tf.cast(tf.io.decode_jpeg(jpeg, name="decode"), tf.float32)
+        return tf.cast(tf.py_function(tf.io.decode_jpeg, [jpeg], tf.uint8, "decode"), tf.float32)
 
     outer = tf.function(lambda jpeg: inner(jpeg) + 1)
     graph = outer.get_concrete_function(tf.TensorSpec([], tf.string)).graph

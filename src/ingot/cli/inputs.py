@@ -2,51 +2,28 @@
 
 from __future__ import annotations
 
-import os
+import codecs
+import functools
+import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from ingot.cli import output
 from ingot.errors import Error
-from ingot.lazy import cached_property
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from ingot.cli.feeding import Arguments
+    from ingot.cli.models import Choice
     from ingot.runtime.inputs import Input
 
-_REQUEST_KEYS = ("inputs", "instances")
+BATCH_ROWS = 1024
 
-
-class Argument(str):
-    """An INPUT. It is read once, since it may be standard input."""
-
-    @cached_property
-    def contents(self) -> Any:
-        from ingot.cli import arrays
-
-        return arrays.read(self)
-
-    @property
-    def signature(self) -> str | None:
-        """The one that it names, if it is a TensorFlow Serving request."""
-        is_whole = self == "-" or self.lstrip().startswith("{") or os.path.isfile(self)
-        is_request = is_whole and _names_signature(self.contents)
-        return self.contents["signature_name"] or None if is_request else None
-
-
-def _names_signature(value: Any) -> bool:
-    return (
-        isinstance(value, dict)
-        and any(value.keys() == {"signature_name", key} for key in _REQUEST_KEYS)
-        and isinstance(value["signature_name"], str)
-    )
-
-
-inputs_argument = click.argument("inputs", metavar="[INPUT]...", nargs=-1, type=Argument)
 shape_option = click.option(
     "--shape",
     "shapes",
@@ -54,6 +31,52 @@ shape_option = click.option(
     multiple=True,
     help="Make up an input of this shape, as in image=1,224,224,3.",
 )
+
+
+_FORMATS = ("csv", "jsonl", "image", "wav", "arrays", "bytes")
+
+
+def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
+    """A byte order mark, which Excel and Notepad write, is no part of the text."""
+    try:
+        "".encode(name)
+    except LookupError as error:
+        raise click.BadParameter(str(error)) from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
+def inputs_argument(command: Callable[..., None]) -> Callable[..., None]:
+    """Add INPUT to a command that takes a `Choice`. It gets `Arguments` as `inputs`."""
+
+    @click.argument("inputs", metavar="[INPUT]...", nargs=-1)
+    @click.option(
+        "--format",
+        type=click.Choice(_FORMATS),
+        help="What standard input holds, and any file whose suffix does not tell.",
+    )
+    @click.option(
+        "--encoding",
+        default="utf-8",
+        show_default=True,
+        callback=_check_encoding,
+        help="The encoding of tables.",
+    )
+    @click.option(
+        "--pixel-range",
+        type=(float, float),
+        metavar="LOW HIGH",
+        help="Scale an image's pixels to this range, such as 0 1. They run from 0 to 255.",
+    )
+    @functools.wraps(command)
+    def with_arguments(choice: Choice, /, **given: Any) -> None:
+        from ingot.cli.feeding import Arguments
+
+        with ExitStack() as opened:
+            options = {name: given.pop(name) for name in ("format", "encoding", "pixel_range")}
+            inputs = Arguments(given.pop("inputs"), opened=opened, **options)
+            command(choice.with_signatures(inputs.signatures()), inputs=inputs, **given)
+
+    return with_arguments
 
 
 def sample_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -74,53 +97,7 @@ def fixed_shape_options(command: Callable[..., None]) -> Callable[..., None]:
     return shapes(batch(command))
 
 
-def read_inputs(ports: Sequence[Input], arguments: Sequence[str]) -> dict[str, np.ndarray]:
-    """Each argument is a file or JSON, after `NAME=` unless the name is plain from elsewhere."""
-    arrays: dict[str, np.ndarray] = {}
-    for argument in arguments:
-        for name, value in _named_values(ports, argument):
-            port = _port(ports, name)
-            if port.name in arrays:
-                raise Error(f"the input {port.name!r} is given twice")
-            arrays[port.name] = port.convert(value)
-    return arrays
-
-
-def _named_values(ports: Sequence[Input], argument: str) -> Iterator[tuple[str | None, Any]]:
-    from ingot.cli import arrays
-
-    name, source = _split_name(ports, argument)
-    value = (
-        argument if name is None and isinstance(argument, Argument) else Argument(source)
-    ).contents
-    if _names_signature(value):
-        value = {key: value[key] for key in _REQUEST_KEYS if key in value}
-    if isinstance(value, dict) and len(value) == 1:
-        ((key, inner),) = value.items()
-        if key in _REQUEST_KEYS and key not in (port.name for port in ports):
-            value = arrays.from_serving_request(key, inner)
-        elif name is not None or (key == "arr_0" and len(ports) == 1):
-            value = inner
-    if not isinstance(value, dict):
-        yield name, value
-    elif name is None:
-        yield from value.items()
-    else:
-        raise Error(f"{source} holds several arrays by name, so give it without {name}=")
-
-
-def _split_name(ports: Sequence[Input], argument: str) -> tuple[str | None, str]:
-    """A name or a path may itself hold `=`, so the inputs' own names are tried first."""
-    for port in sorted(ports, key=lambda port: -len(port.name)):
-        for name in (port.name, port.name.removesuffix(":0")):
-            if argument.startswith(f"{name}="):
-                return port.name, argument[len(name) + 1 :]
-    name, equals, rest = argument.partition("=")
-    is_name = equals and re.fullmatch(r"[\w:-]+", name) and "/" not in rest.partition(".")[0]
-    return (name, rest) if is_name else (None, argument)
-
-
-def _port(ports: Sequence[Input], name: str | None) -> Input:
+def port_named(ports: Sequence[Input], name: str | None) -> Input:
     if name is None and len(ports) == 1:
         return ports[0]
     for wanted in (name, f"{name}:0"):
@@ -149,15 +126,20 @@ def read_partial_shapes(
         if not re.fullmatch(r"(([0-9]+|\?)([,x] ?([0-9]+|\?))*)?", sizes := sizes.strip("[]()")):
             raise Error(f"a shape is whole numbers with commas between, not {sizes!r}")
         shape = tuple(None if x == "?" else int(x) for x in re.findall(r"[0-9]+|\?", sizes))
-        shapes[_port(ports, name or None).name] = shape
+        shapes[port_named(ports, name or None).name] = shape
     return shapes
 
 
 def sample_inputs(
-    ports: Sequence[Input], arguments: Sequence[str], shapes: Sequence[str]
+    ports: Sequence[Input], arguments: Arguments, shapes: Sequence[str]
 ) -> dict[str, np.ndarray]:
     """An array for every input, in order. Those that were not given are made up."""
-    given = read_inputs(ports, arguments)
+    from ingot.cli.feeding import Feeder
+
+    first, *more = itertools.islice(Feeder(ports, arguments).calls(BATCH_ROWS), 2)
+    if more:
+        output.show_note(f"using only {first.place}")
+    given = first.inputs
     arrays = complete(ports, given, read_shapes(ports, shapes))
     if made := [f"{x} {list(arrays[x].shape)}" for x in arrays if x not in given]:
         output.show_note(f"made up {', '.join(made)}")
@@ -170,7 +152,7 @@ def complete(
     """An open first size is taken to be the batch, which is as in the other inputs or else 1."""
     import numpy as np
 
-    from ingot.cli.arrays import make_up
+    from ingot.cli.files.arrays import make_up
 
     known = {**shapes, **{name: array.shape for name, array in given.items()}}
     batched = (x.name for x in ports if x.name in known and x.shape and x.shape[0] is None)

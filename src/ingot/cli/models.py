@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import runpy
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,6 @@ from ingot.errors import Error
 if TYPE_CHECKING:
     from ingot.api.functions import GraphFunction
     from ingot.api.models import Model
-    from ingot.cli.inputs import Argument
 
 _DEFAULT_SIGNATURE = "serving_default"
 
@@ -68,6 +67,15 @@ class Choice:
         from ingot.api.keras_files import is_keras_file
 
         return is_keras_file(self.path)
+
+    def with_signatures(self, requested: Iterable[str]) -> Choice:
+        """The choice of the signature that Serving requests name."""
+        names = {self.signature, *requested} - {None}
+        if len(names) > 1:
+            raise Error(f"more than one signature is named: {', '.join(sorted(map(repr, names)))}")
+        if names and not self.is_saved_model:
+            raise Error(f"{self.path} is not a SavedModel, so it has no signatures")
+        return dataclasses.replace(self, signature=next(iter(names), None))
 
     def exported(self) -> Choice:
         """The same choice, with a folder in place of a Keras file until the command ends."""
@@ -157,13 +165,6 @@ def _with_own_checkpoint(choice: Choice) -> Choice:
     return dataclasses.replace(choice, path=path, checkpoint=choice.checkpoint or own)
 
 
-def _with_requested_signature(choice: Choice, inputs: Sequence[Argument]) -> Choice:
-    names = {choice.signature, *(argument.signature for argument in inputs)} - {None}
-    if len(names) > 1:
-        raise Error(f"more than one signature is named: {', '.join(sorted(map(repr, names)))}")
-    return dataclasses.replace(choice, signature=next(iter(names), None))
-
-
 def as_options(option: str, values: Sequence[str]) -> str:
     return shlex.join(word for value in values for word in (option, value))
 
@@ -179,7 +180,7 @@ def source_options(command: Callable[..., None], more: Sequence[Any] = ()) -> Ca
     @functools.wraps(command)
     def with_choice(kernels: Sequence[str], **given: Any) -> None:
         choice = Choice(**{x.name: given.pop(x.name, None) for x in dataclasses.fields(Choice)})
-        choice = _with_requested_signature(_with_own_checkpoint(choice), given.get("inputs", ()))
+        choice = _with_own_checkpoint(choice)
         if choice.is_saved_model and choice.checkpoint:
             raise Error("--checkpoint is for a graph; a SavedModel has its own variables")
         if not choice.is_saved_model and (choice.signature or choice.tags):

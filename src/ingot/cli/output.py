@@ -88,23 +88,29 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], align: st
 
 
 @contextmanager
-def progress(step: str) -> Iterator[Callable[[str], None]]:
-    """On a terminal, show a step and the time so far. Gives a function that names the next."""
+def progress(step: str) -> Iterator[Callable[..., None]]:
+    """On a terminal, show a step and the time so far.
+
+    Gives a function that names the next step, and may say what fraction of the work is done.
+    """
     if not sys.stderr.isatty():
-        yield lambda step: None
+        yield lambda step, fraction=None: None
         return
     from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    text = TextColumn("{task.description}", markup=False)
+    columns = SpinnerColumn(), text, BarColumn(20), TimeElapsedColumn()
     style: dict[str, Any] = {"transient": True, "refresh_per_second": 4, "redirect_stdout": False}
     # With a descriptor of its own, it goes on while a library's logs are being thrown away.
     with (
         open(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding) as terminal,
         Progress(*columns, console=Console(file=terminal), **style) as display,
     ):
-        task = display.add_task(printable(step))
-        yield lambda step: display.update(task, description=printable(step))
+        task = display.add_task(printable(step), total=None)
+        yield lambda step, fraction=None: display.update(
+            task, description=printable(step), completed=fraction, total=fraction and 1
+        )
 
 
 @contextmanager

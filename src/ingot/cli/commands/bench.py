@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,9 @@ from ingot.cli import output
 from ingot.cli.inputs import sample_inputs, sample_options
 from ingot.cli.models import Choice, model_options
 from ingot.errors import Error
+
+if TYPE_CHECKING:
+    from ingot.cli.feeding import Arguments
 
 _PERCENTILES = {"p50": 50, "p90": 90, "p99": 99}
 
@@ -24,7 +27,7 @@ _PERCENTILES = {"p50": 50, "p90": 90, "p99": 99}
 @click.option("--alone", is_flag=True, help="Leave out TensorFlow and XLA.")
 @output.json_option
 def command(
-    choice: Choice, inputs: list[str], shapes: list[str], seconds: float, alone: bool, as_json: bool
+    choice: Choice, inputs: Arguments, shapes: list[str], seconds: float, alone: bool, as_json: bool
 ) -> None:
     """Time a model, beside TensorFlow and XLA where they are installed.
 

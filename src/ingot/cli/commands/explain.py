@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from ingot.cli import output
 from ingot.cli.inputs import sample_inputs, sample_options
 from ingot.cli.models import Choice, model_options
+
+if TYPE_CHECKING:
+    from ingot.cli.feeding import Arguments
 
 
 @click.command("explain")
@@ -27,7 +31,7 @@ from ingot.cli.models import Choice, model_options
 @output.json_option
 def command(
     choice: Choice,
-    inputs: list[str],
+    inputs: Arguments,
     shapes: list[str],
     seconds: float,
     destination: Path,

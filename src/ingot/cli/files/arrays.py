@@ -1,50 +1,47 @@
-"""Reads and writes arrays as `.npy`, `.npz` and JSON, and makes up sample ones."""
+"""Reads arrays from NumPy's files and JSON, shows them as text and JSON, and makes some up."""
 
 from __future__ import annotations
 
 import base64
-import io
 import json
 import math
-import os
-import re
-import sys
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ingot.cli import output
+from ingot.cli.files.sources import Source
 from ingot.errors import Error
 
 _NUMPY_STARTS = (np.lib.format.MAGIC_PREFIX, b"PK")
 _DAMAGED = (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
-_LITERAL = re.compile(r'\s*([\[{"]|([-+.\deE]+|true|false)\s*$)')
 
 
-def read(source: str) -> Any:
-    """An array, nested lists, or a dict of those, from a path, from `-`, or from JSON itself."""
-    if source == "-":
-        name, data = "standard input", sys.stdin.buffer.read()
-    elif _LITERAL.match(source) and not os.path.exists(source):
-        name, data = "the argument", os.fsencode(source)
-    else:
-        name, data = source, Path(source).read_bytes()
-    if data.startswith(_NUMPY_STARTS):
+def read(source: Source) -> Any:
+    """An array, nested lists, or a dict of those."""
+    if not source.read(8).startswith(_NUMPY_STARTS):
         try:
-            loaded = np.load(io.BytesIO(data))
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-        except _DAMAGED as error:
-            hint = "; pickled objects are never loaded" * ("allow_pickle" in str(error))
-            raise Error(f"{name} cannot be read as NumPy arrays: {error}{hint}") from None
+            return parse_json(source.read(), source.name)
+        except Error as error:
+            hint = "if it is a table, a picture or a recording, give it that suffix or --format"
+            raise Error(f"{error}\nhint: {hint}") if source.is_file else error from None
+    try:
+        source.file.seek(0)
+        loaded = np.load(source.file)
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except _DAMAGED as error:
+        hint = "; pickled objects are never loaded" * ("allow_pickle" in str(error))
+        raise Error(f"{source.name} cannot be read as NumPy arrays: {error}{hint}") from None
+
+
+def parse_json(data: str | bytes, name: str) -> Any:
     try:
         return json.loads(data, object_pairs_hook=_json_object)
     except (ValueError, RecursionError) as error:
-        raise Error(f"{name} is not .npy or .npz, and is not valid JSON: {error}") from None
+        raise Error(f"{name} is not valid JSON: {error}") from None
 
 
 def _json_object(pairs: Sequence[tuple[str, Any]]) -> Any:
@@ -100,36 +97,6 @@ def _number(digits: str) -> float | str:
     """JSON has no NaN or infinity, so they become the strings that JavaScript would print."""
     number = float(digits)
     return number if math.isfinite(number) else json.dumps(number)
-
-
-def require_writable(path: Path, names: Sequence[str]) -> None:
-    if path.suffix not in (".npy", ".npz", ".json"):
-        raise Error(f"{path} must end in .npy, .npz or .json")
-    if path.suffix == ".npy" and len(names) != 1:
-        raise Error(f"a .npy file holds one array, but there are {len(names)} outputs; use .npz")
-
-
-def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    with output.replacing(path) as file:
-        if path.suffix == ".json":
-            file.write(json.dumps({name: to_json(x) for name, x in arrays.items()}).encode())
-        elif path.suffix == ".npy":
-            (array,) = arrays.values()
-            np.save(file, _storable(array))
-        else:  # `np.savez` would take an output that is named `file` for its own argument.
-            with zipfile.ZipFile(file, "w") as archive:
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, _storable(array))
-
-
-def _storable(array: np.ndarray) -> np.ndarray:
-    """NumPy's files have no bfloat16, and hold objects only as pickles."""
-    if not array.dtype.hasobject:
-        return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-    if any(item.endswith(b"\0") for item in array.flat):
-        raise Error("NumPy's files would drop the zero bytes that end a string; use .json")
-    return array.astype(bytes)
 
 
 def make_up(random: np.random.Generator, dtype: np.dtype | None, shape: Sequence[int]) -> Any:

@@ -1,0 +1,1 @@
+"""The files that give a command its inputs, and take its results."""
