@@ -24,6 +24,25 @@ def test_kernels_have_their_nodes_sources_and_share(ingot, digits):
     assert "GFLOP/s" in ingot("profile", digits, *QUICK)
 
 
+def test_a_layer_has_the_time_of_all_its_kernels(ingot, saved):
+    def normalise(x):
+        with tf.name_scope("norm"):
+            mean, variance = tf.nn.moments(x, [0])
+            x = (x - mean) / variance
+        with tf.name_scope("mix"):
+            return x @ x
+
+    model = saved(normalise, tf.TensorSpec([24, 24]))
+    report = ingot("explain", model, *QUICK, "--json")
+    layers = {layer["name"]: layer for layer in report["layers"]}
+    assert layers.keys() == {"norm", "mix"} and len(layers["norm"]["kernels"]) > 1
+    for layer in layers.values():
+        times = [report["kernels"][number]["seconds"] for number in layer["kernels"]]
+        assert layer["seconds"] == pytest.approx(sum(times))
+    assert sum(layer["share"] for layer in layers.values()) == pytest.approx(1)
+    assert "<td>norm</td>" in Path("explain.html").read_text()
+
+
 def test_the_turns_of_a_loop_are_counted(ingot, saved):
     def repeat(x, count):
         return tf.while_loop(lambda n, _: n < count, lambda n, x: (n + 1, tf.sin(x)), (0, x))[1]
@@ -71,7 +90,7 @@ def test_the_page_works_in_a_browser(ingot, graph):
         assert page.locator("script, img").count() == 0
         assert page.locator("svg .edge").count() >= 1
 
-        assert MARKUP in page.locator("table").inner_text()
+        assert MARKUP in page.locator("table").last.inner_text()
         page.locator("svg a").first.click()
         assert page.locator("section:visible li").all_inner_texts() == [MARKUP]
         page.locator("svg a").last.click()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,9 @@ from ingot.cpu.ops import Tiled
 from ingot.lazy import cached_property
 from ingot.runtime.profile import Profile, profile
 from ingot.tf.graph.stages import Stage
+
+_OP_SCOPE = re.compile(r"/(while|cond|map|moments|batchnorm|einsum|Tensordot|Gelu)(_\d+)?/")
+"""Scopes that TensorFlow's own functions open inside a layer's."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,24 @@ class Row:
         first, *others = self.site.origins or ("",)
         return f"{first} and {len(others)} more" if others else first
 
+    @property
+    def layer(self) -> str:
+        """The scope of the node that the kernel is built around. Others may be fused into it."""
+        node = next(iter(self.site.origins), "")
+        if scope := _OP_SCOPE.search(node):
+            return node[: scope.start()]
+        return node.rpartition("/")[0] or node or "(copies)"
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    rows: list[Row]
+
+    @property
+    def seconds(self) -> float:
+        return sum(row.seconds for row in self.rows)
+
 
 @dataclass(frozen=True)
 class Report:
@@ -85,8 +107,16 @@ class Report:
     def kernel_seconds(self) -> float:
         return sum(row.seconds for row in self.rows)
 
-    def share(self, row: Row) -> float:
-        return row.seconds / self.kernel_seconds if row.seconds else 0
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """From the slowest."""
+        rows = defaultdict(list)
+        for row in self.rows:
+            rows[row.layer].append(row)
+        return sorted(map(Layer, rows, rows.values()), key=lambda layer: -layer.seconds)
+
+    def share(self, part: Row | Layer) -> float:
+        return part.seconds / self.kernel_seconds if part.seconds else 0
 
     @property
     def summary(self) -> str:
@@ -119,7 +149,16 @@ class Report:
         whole = {
             name: getattr(self, name) for name in ("seconds", "workspace_bytes", "threads", "cpu")
         }
-        return whole | {"kernels": kernels}
+        layers = [
+            {
+                "name": layer.name,
+                "seconds": layer.seconds,
+                "share": self.share(layer),
+                "kernels": [row.number for row in layer.rows],
+            }
+            for layer in self.layers
+        ]
+        return whole | {"kernels": kernels, "layers": layers}
 
 
 def measure(

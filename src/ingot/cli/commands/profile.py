@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 import click
 
 from ingot.cli import output
 from ingot.cli.inputs import sample_inputs, sample_options
 from ingot.cli.models import Choice, model_options
+
+if TYPE_CHECKING:
+    from ingot.cli.feeding import Arguments
+    from ingot.cli.profiling import Layer, Report, Row
 
 
 @click.command("profile")
@@ -14,13 +21,13 @@ from ingot.cli.models import Choice, model_options
 @sample_options
 @output.seconds_option
 @click.option(
-    "--top", type=click.IntRange(1), default=20, show_default=True, help="How many kernels to list."
+    "--top", type=click.IntRange(1), default=20, show_default=True, help="How many rows to list."
 )
 @output.json_option
 def command(
-    choice: Choice, inputs: list[str], shapes: list[str], seconds: float, top: int, as_json: bool
+    choice: Choice, inputs: Arguments, shapes: list[str], seconds: float, top: int, as_json: bool
 ) -> None:
-    """Time each kernel, and show the TensorFlow nodes that it came from.
+    """Time each layer, and each kernel with the TensorFlow nodes that it came from.
 
     Inputs are given as to `ingot run`, and any others are made up.
     """
@@ -33,6 +40,22 @@ def command(
     if as_json:
         output.show_json(report.to_json())
         return
+    _show_layers(report, top)
+    output.show()
+    _show_kernels(report, top)
+    output.show(report.summary)
+
+
+def _show_layers(report: Report, top: int) -> None:
+    lines = [
+        (x.name, output.duration(x.seconds), f"{report.share(x):.1%}", str(len(x.rows)))
+        for x in report.layers[:top]
+    ]
+    output.show_table(("layer", "time", "share", "kernels"), lines, "<>>>")
+    _show_rest(report, report.layers[top:])
+
+
+def _show_kernels(report: Report, top: int) -> None:
     ranked = sorted(report.rows, key=lambda row: -row.seconds)
     lines = [
         (
@@ -49,6 +72,9 @@ def command(
     ]
     headings = "#", "kernel", "time", "share", "rate", "runs", "result", "TensorFlow nodes"
     output.show_table(headings, lines, "><>>>>")
-    if rest := ranked[top:]:
+    _show_rest(report, ranked[top:])
+
+
+def _show_rest(report: Report, rest: Sequence[Row | Layer]) -> None:
+    if rest:
         output.show(f"and {len(rest)} more, with {sum(map(report.share, rest)):.1%} of the time")
-    output.show(report.summary)

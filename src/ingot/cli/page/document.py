@@ -75,8 +75,20 @@ def _overview(report: Report) -> Element:
         lines.append(
             element("tr", "", element("td", "", _link(row)), *(element("td", x) for x in cells))
         )
-    title = element("h2", "Time and memory by kernel")
-    return element("section", "", title, element("table", "", *lines), id="overview")
+    by_layer = element("h2", "Time by layer"), _layers(report)
+    by_kernel = element("h2", "Time and memory by kernel"), element("table", "", *lines)
+    return element("section", "", *by_layer, *by_kernel, id="overview")
+
+
+def _layers(report: Report) -> Element:
+    lines = [element("tr", "", *(element("th", x) for x in ("Layer", "Time", "Share", "Kernels")))]
+    for layer in report.layers:
+        cells = layer.name, output.duration(layer.seconds), f"{report.share(layer):.1%}"
+        links = [element("a", f"{x.number} ", href=f"#kernel-{x.number}") for x in layer.rows]
+        lines.append(
+            element("tr", "", *(element("td", x) for x in cells), element("td", "", *links))
+        )
+    return element("table", "", *lines)
 
 
 def _link(row: Row) -> Element:
