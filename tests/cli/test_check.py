@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from ingot import hlo
 from ingot.cli.comparison import compare
 from ingot.hlo import Value
 from ingot.tf import registry
@@ -37,6 +38,41 @@ def test_it_names_the_first_node_that_differs(ingot, stateful, wrong_tanh):
     report = ingot("check", stateful, "--json", code=1)
     assert not report["outputs"]["y"]["agrees"]
     assert report["first_difference"]["node"] == "squash"
+
+
+@pytest.fixture
+def rough_sine(monkeypatch):
+    """One that is off by about a rounding."""
+
+    def sin(x: Value) -> Value:
+        return hlo.sin(x) * (1 + 2**-22)
+
+    monkeypatch.setitem(registry.kernels(), "Sin", registry.Kernel(sin))
+
+
+@pytest.mark.parametrize(
+    ("function", "culprit"),
+    [
+        (lambda x, noise: tf.tanh(x + noise), "Tanh"),
+        (lambda x, noise: 2 * noise + tf.tanh(x), "Tanh"),
+        (lambda x, noise: tf.tanh(x + 0 * tf.sign(noise)), "Tanh"),
+        (lambda x, noise: tf.argmax(tf.tanh(x) - x * 0.9), "Tanh"),
+        (lambda x, noise: x + tf.sign(noise), "Sign"),
+    ],
+)
+def test_it_passes_over_rounding_noise_to_where_the_gap_opens(
+    ingot, saved, rough_sine, wrong_tanh, function, culprit
+):
+    model = saved(lambda x, y: function(x, tf.sin(x) - y), *[tf.TensorSpec([3])] * 2)
+    x = np.float32([0.5, 1, 2])
+    np.savez("in.npz", x=x, y=tf.sin(x))
+    assert ingot("check", model, "in.npz", "--json", code=1)["first_difference"]["op"] == culprit
+
+
+def test_it_follows_a_gap_through_a_variable(ingot, saved, wrong_tanh):
+    kept = tf.Variable([0.0, 0.0])
+    model = saved(lambda x: kept.assign(tf.tanh(x + 1)) * 2, tf.TensorSpec([2]), kept=kept)
+    assert ingot("check", model, "--json", code=1)["first_difference"]["op"] == "Tanh"
 
 
 def test_it_names_the_node_in_a_graph_with_a_checkpoint(ingot, wrong_tanh):

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ingot.cli import output
 from ingot.cli.inputs import sample_inputs, sample_options
 from ingot.cli.models import Choice, model_options
+
+if TYPE_CHECKING:
+    from ingot.cli.feeding import Arguments
 
 
 @click.command("check")
@@ -22,14 +25,15 @@ from ingot.cli.models import Choice, model_options
 )
 @output.json_option
 def command(
-    choice: Choice, inputs: list[str], shapes: list[str], tolerance: float | None, as_json: bool
+    choice: Choice, inputs: Arguments, shapes: list[str], tolerance: float | None, as_json: bool
 ) -> None:
-    """Compare with TensorFlow, and name the first node that differs.
+    """Compare with TensorFlow, and name the node where a gap starts.
 
     Inputs are given as to `ingot run`, and any others are made up. The exit code is 1 if the
     results differ.
     """
-    from ingot.cli.comparison import compare, first_difference
+    from ingot.cli.blame import find_gap
+    from ingot.cli.comparison import compare
     from ingot.cli.reference import Reference
     from ingot.tf.graph.survey import is_random
 
@@ -47,8 +51,8 @@ def command(
             for (name, ours), theirs in zip(function(**arrays).items(), expected, strict=True)
         }
         agrees = all(difference.agrees for difference in differences.values())
-        step("Looking for the first node that differs")
-        first = None if agrees else first_difference(choice, unused, arrays, tolerance)
+        step("Looking for where the gap starts")
+        first = None if agrees else find_gap(choice, unused, arrays, tolerance)
 
     if as_json:
         outputs = {name: dataclasses.asdict(each) for name, each in differences.items()}
@@ -62,7 +66,7 @@ def command(
         if agrees:
             output.show("Ingot agrees with TensorFlow.", bold=True)
         elif first:
-            output.show(f"The first to differ is {first[0]}: {first[1].detail}", bold=True)
+            output.show(f"The gap starts at {first[0]}: {first[1].detail}", bold=True)
             if is_random(first[0].op):
                 output.show("That op draws random numbers, so this need not be a fault.")
         else:
