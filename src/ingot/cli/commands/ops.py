@@ -14,8 +14,8 @@ _PAGE = """\
 # Supported ops
 
 Ingot has kernels for these {count} TensorFlow ops. `ingot inspect MODEL` says whether they cover a
-model, and [api.md](api.md#an-op-of-your-own) shows how to add one. Each row is a file under
-`src/ingot/tf/kernels/`. `ingot ops --markdown` writes this page.
+model, and [api.md](api.md#an-op-of-your-own) shows how to add one. `ingot ops --markdown` writes
+this page.
 
 | Family | Ops |
 |---|---|"""
@@ -30,6 +30,7 @@ def command(names: list[str], markdown: bool, as_json: bool) -> None:
     from ingot.tf.registry import kernels
 
     table = {op: kernel.implementation.__module__ for op, kernel in sorted(kernels().items())}
+    del table["_HostIteration"]  # The translator's own.
     families = _families(table, [name for name in names if name in table] if names else table)
     missing = [name for name in names if name not in table]
     if as_json:
@@ -53,6 +54,6 @@ def command(names: list[str], markdown: bool, as_json: bool) -> None:
 def _families(modules: Mapping[str, str], ops: Iterable[str]) -> dict[str, list[str]]:
     families: dict[str, list[str]] = {}
     for op in ops:
-        family = modules[op].removeprefix("ingot.tf.kernels.").replace(".", "/")
+        family = modules[op].rpartition(".")[2].replace("_", " ").capitalize()
         families.setdefault(family, []).append(op)
     return dict(sorted(families.items()))
