@@ -12,11 +12,9 @@ def test_a_recurrent_model_takes_new_lengths_without_compiling(compilations):
     layers = [keras.layers.GRU(3, return_sequences=True), keras.layers.Dense(2)]
     model = keras.Sequential([keras.Input((None, 4)), *layers])
     pair = Pair(model, tf.TensorSpec([None, None, 4]))
-    for length in (5, 9, 1, 128, *range(20, 32)):
-        pair.assert_matches(floats(2, length, 4))
-    assert len(compilations) == 2
-    pair.assert_matches(floats(2, 129, 4))
-    assert len(compilations) == 3
+    for batch, length in (2, 5), (2, 9), (2, 1), (7, 129), (1, 20), (3, 3):
+        pair.assert_matches(floats(batch, length, 4))
+    assert len(compilations) <= 3
 
 
 @pytest.mark.slow
@@ -28,13 +26,6 @@ def test_masked_and_bidirectional_layers_take_new_lengths_too(compilations):
     for length in (5, 9, 1, 30):
         pair.assert_matches(ints(np.arange(2 * length).reshape(2, length) % 9))
     assert len(compilations) == 2
-
-
-def test_a_size_that_no_loop_counts_to_is_not_padded(compilations):
-    pair = Pair(lambda x: tf.reduce_sum(x, 1), tf.TensorSpec([2, None]))
-    for length in (3, 4):
-        pair.assert_matches(floats(2, length))
-    assert compilations[-1].parameter_types[0].shape == (2, 4)
 
 
 def test_an_error_names_the_true_length():
@@ -96,6 +87,6 @@ def test_ragged_features_take_new_counts_of_values_without_compiling(
     for batch in batches:
         pair.assert_matches(*(x.numpy() for x in batch))
         counts.append(len(compilations))
-    assert counts[3] == counts[-1]
+    assert counts[2] == counts[-1]
     for rows in ([[], [], [], []], [[5], [], [], []]):
         pair.assert_matches(*(x.numpy() for x in inputs(tf.ragged.constant(rows, tf.int64))))

@@ -19,7 +19,7 @@ class Subtracting:
     def __init__(self):
         self.shapes = []
 
-    def __call__(self, arrays):
+    def __call__(self, arrays, _):
         self.shapes.append(arrays[0].shape)
         return executable_of(lambda b, x, y: [x - y, x], arrays)
 

@@ -46,7 +46,7 @@ def test_code_for_other_shapes_shares_packed_weights():
 @needs_linux
 @pytest.mark.slow
 def test_memory_is_flat_over_a_million_calls():
-    def specialise(arrays):
+    def specialise(arrays, _):
         return executable_of(lambda b, x: [x + 1, x[:4]], arrays)
 
     function, x = Function([Input("x", f32, None)], ["large", "small"], specialise), ones(2000)
