@@ -12,15 +12,16 @@ import mmap
 import numpy as np
 
 from ingot import Error, hlo
-from ingot.api import restart
 from ingot.api.functions import Session
 from ingot.cpu import abi
 from ingot.cpu.abi import round_up
 from ingot.cpu.compiler import compile_program
 from ingot.hlo.ops.control import check_message
+from ingot.hlo.sizes import bind_symbols
 from ingot.runtime.loader import Library
 from ingot.runtime.memory import address_of
 from ingot.runtime.pool import shared_pool
+from ingot.tf.graph.translation import Translation
 
 GUARD_BYTES = 64 << 20
 """Address space is free, and a wide guard also catches an access that strides far past the end."""
@@ -123,16 +124,18 @@ class Guarded:
 def guard_graphs(monkeypatch):
     """Make every stage of a TensorFlow graph run between guards."""
     monkeypatch.setattr(Session, "compile", _guarded_stage)
-    monkeypatch.setattr(restart, "keep_executable", lambda *_: None)
+    monkeypatch.setattr(Translation, "is_whole", lambda *_: False)
 
 
 def _guarded_stage(session, stage):
-    guarded, variables = Guarded(stage.program, session.options), session.variables_of(stage)
-    count = len(stage.program.result_types)
+    program, variables = stage.program, session.variables_of(stage)
+    count = len(program.result_types)
 
     def call(*arrays):
+        shapes = [(x.shape, y.shape) for x, y in zip(program.parameter_types, arrays)]
+        guarded = Guarded(program, session.options, bind_symbols(shapes))
         outputs = guarded(*arrays, *(variable.read() for variable in variables))
-        for position, value in zip(stage.program.updates, outputs[count:]):
+        for position, value in zip(program.updates, outputs[count:]):
             variables[position - len(arrays)].assign(value)
         return outputs[:count]
 

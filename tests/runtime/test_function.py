@@ -94,7 +94,7 @@ def test_shapes_can_be_compiled_ahead(function):
 
 
 def test_one_warning_names_the_dimension_that_varies():
-    function = Function([Input("image", f32, None)], None, lambda _: lambda x: (x,))
+    function = Function([Input("image", f32, None)], None, lambda *_: lambda x: (x,))
     with warnings.catch_warnings(record=True, action="always") as caught:
         for width in range(1, 30):
             function(ones(2, width))

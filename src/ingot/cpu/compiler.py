@@ -53,7 +53,7 @@ def compile_program(
         measure = f"{entry}_measure" if is_general else ""
         if measure:
             export_measure(
-                unit.module, measure, program, guards.conditions, workspace_bytes, unit.cycles
+                unit.module, measure, program, [*guards.conditions], workspace_bytes, unit.cycles
             )
     prepare, prepared_from = split.preparation()
     return abi.Compiled(

@@ -227,8 +227,9 @@ class Index:
         values = [self.constant] * count
         for atom, factor in self.terms.items():
             own: Iterable[int] = range(count)
-            is_fixed_division = isinstance(atom, Division) and is_static(atom.divisor)
-            if is_fixed_division and (dividends := atom.dividend.by_lane(count)):
+            if isinstance(atom, Division) and is_static(atom.divisor):
+                if not (dividends := atom.dividend.by_lane(count)):
+                    return None
                 own = [divmod(n, atom.divisor)[isinstance(atom, Residue)] for n in dividends]
             elif not isinstance(atom, Lane):
                 return None

@@ -61,7 +61,7 @@ class Blank(Value):
     def infer(self) -> Type:
         return self.result_type
 
-    def evaluate(self) -> np.ndarray:  # type: ignore[override]
+    def evaluate(self) -> np.ndarray:
         return np.zeros(self.shape)
 
 

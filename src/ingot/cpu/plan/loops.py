@@ -37,7 +37,7 @@ class Tail(NamedTuple):
     """Up to `most` pieces of `extent` elements, past the whole blocks of an axis that varies."""
 
     start: Size
-    count: Size
+    pieces: Size
     extent: int
     most: int = 1
     is_masked: bool = False

@@ -38,7 +38,7 @@ _LONG_AXIS = 6720
 _FAR = 256
 _FEW_TURNS = 4
 _LARGE_SHARED_OPERAND = 64 << 10
-_RUN_TIME_SHARES = [Symbol(f"share{number}", 1, 2, MOST).size for number in range(3)]
+_RUN_TIME_SHARES: list[Size] = [Symbol(f"share{number}", 1, 2, MOST).size for number in range(3)]
 
 
 class Lookahead(NamedTuple):

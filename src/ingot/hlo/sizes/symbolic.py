@@ -12,7 +12,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -89,7 +89,9 @@ class Symbol(Atom):
 class Quotient(Atom):
     """Rounded down. The divisor is positive."""
 
-    apply = staticmethod(operator.floordiv)
+    @staticmethod
+    def apply(*operands: Size) -> Size:
+        return operands[0] // operands[1]
 
     def __init__(self, dividend: Size, divisor: Size) -> None:
         divisors = max(_low(divisor), 1), max(_high(divisor), 1)
@@ -103,11 +105,12 @@ class Quotient(Atom):
 
 
 class Extreme(Atom):
-    choose: Callable[[Iterable[int]], int]
+    choose: ClassVar[Callable[..., int]]
 
     def __init__(self, *operands: Size) -> None:
-        text = f"{self.choose.__name__}({','.join(map(str, operands))})"
-        numbers = (self.choose(map(part, operands)) for part in (_low, _middle, _high))
+        choose = type(self).choose
+        text = f"{choose.__name__}({','.join(map(str, operands))})"
+        numbers = (choose(map(part, operands)) for part in (_low, _middle, _high))
         super().__init__(text, operands, *numbers)
 
 

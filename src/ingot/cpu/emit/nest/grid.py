@@ -105,7 +105,7 @@ class Grid:
             return body(Span(start, tail.extent, lane), state)
 
         for tail in loop.tails:
-            count = self.code.constant(tail.count, s64)
+            count = self.code.constant(tail.pieces, s64)
             if loop.axis in self._shares:
                 is_last = self.code.operand(self._shares[loop.axis][1], s64).eq(loop.turns)
                 count = self.code.select(is_last, count, 0)
