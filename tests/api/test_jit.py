@@ -117,6 +117,31 @@ def test_an_input_signature_must_list_specs():
             ingot.jit(tf.square, input_signature=signature)
 
 
+def test_a_second_shape_makes_code_for_all_that_follow(compilations):
+    fast = ingot.jit(lambda x: tf.nn.softmax(x) / x.shape[-1] + len(x.shape))
+    for rows in (3, 5, 1, 40, 3):
+        x = tf.random.normal([rows, 4])
+        np.testing.assert_allclose(fast(x), tf.nn.softmax(x) / 4 + 2, rtol=1e-5)
+    assert len(compilations) == 2
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x.shape[0] or 1,
+        lambda x: x.get_shape().as_list()[0] or 1,
+        lambda x: 5 if x.shape[:1] == [5] else 3,
+    ],
+)
+def test_python_that_reads_a_size_sees_the_true_one(read):
+    function = tf.function(lambda x: x * read(x))
+    fast = ingot.jit(function)
+    for rows in (3, 5):
+        assert fast(tf.ones([rows, 2]))[0, 0] == rows
+    assert function(tf.ones([3, 2]))[0, 0] == 3
+    assert function.experimental_get_tracing_count() == 2
+
+
 def test_reduce_retracing_opens_the_sizes_that_have_changed():
     traced = []
     fast = ingot.jit(lambda x: traced.append(x.shape.as_list()) or x + 1, reduce_retracing=True)

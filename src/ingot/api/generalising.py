@@ -107,13 +107,17 @@ class History:
 
     def __init__(self) -> None:
         self._first: dict[Hashable, int] = {}
-        self._symbols: dict[Hashable, Symbolic] = {}
+        self._varied: set[Hashable] = set()
+        self._symbols: dict[tuple[Hashable, int], Symbolic] = {}
 
     def sizes(
         self, key: str, numbers: Sequence[int], known: Mapping[Symbol, int], signature: Signature
     ) -> list[Size]:
         """A size that has always equalled one of the symbols `known` so far is that symbol."""
-        firsts = {**signature.first, **{str(x): self._first[at] for at, x in self._symbols.items()}}
+        firsts = {
+            **signature.first,
+            **{str(x): self._first[at] for (at, _), x in self._symbols.items()},
+        }
         alike = {
             (firsts.get(x.name), value): x.size for x, value in known.items() if x.name in firsts
         }
@@ -124,12 +128,14 @@ class History:
                 twins = (first for first, value in alike if value == number and number > 1)
                 self._first[place] = next(filter(None, twins), number)
             first = self._first[place]
-            if number <= 0 or (number == first and place not in self._symbols):
+            if number < 0 or (number == first and place not in self._varied):
                 sizes.append(number)
                 continue
+            self._varied.add(place)
             if (first, number) not in alike:
-                fresh = _new_symbol(f"size{len(self._symbols)}", max(first, number))
-                alike[first, number] = self._symbols.setdefault(place, fresh)
+                least = int(number > 0)  # Code that need not serve 0 is simpler.
+                fresh = _new_symbol(f"size{len(self._symbols)}", max(first, number), least)
+                alike[first, number] = self._symbols.setdefault((place, least), fresh)
             sizes.append(alike[first, number])
         return sizes
 

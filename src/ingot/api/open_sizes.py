@@ -53,6 +53,8 @@ class Opening:
 class OpenSizes:
     def __init__(self) -> None:
         self.inputs: Sequence[Input] = ()
+        self.has_varied = False
+        """Whether the open sizes are known to vary, so that even the first shape gets symbols."""
         self._seen: dict[Hashable, _Seen] = {}
 
     def opening(self, arrays: Sequence[np.ndarray], asked: frozenset[Place] | None) -> Opening:
@@ -66,7 +68,9 @@ class OpenSizes:
         seen = self._seen.setdefault(_kind(arrays), _Seen(sizes, dict(sizes)))
         seen.largest = {place: max(size, seen.largest[place]) for place, size in sizes.items()}
         is_first = seen.varied is None
-        if asked is None:
+        if asked is None and self.has_varied:
+            asked = frozenset(sizes.keys() - seen.fixed)
+        elif asked is None:
             asked = frozenset() if sizes == seen.first else self._chosen(seen, sizes)
         seen.varied = asked or seen.varied
         opened = {place: sizes[place] for place in sorted(asked & sizes.keys()) if sizes[place]}

@@ -48,7 +48,7 @@ def image_gradient(
     shape: Shape, filters: Value, gradient: Value, window: Window, labels: str, groups: int
 ) -> Value:
     """The transposed convolution, whose result has the given shape."""
-    if not gradient.size or 0 in shape:
+    if hlo.is_empty(gradient) or 0 in _spatial_sizes(shape, labels) or hlo.is_empty(filters):
         return hlo.full(shape, 0, gradient.dtype)
     *taps, inputs, outputs = filters.shape
     if groups > 1:
@@ -76,7 +76,7 @@ def filter_gradient(
     image: Value, shape: Shape, gradient: Value, window: Window, labels: str, groups: int
 ) -> Value:
     """The image convolved with the gradient, summing over the batch as if it were the channels."""
-    if not gradient.size or not image.size:
+    if hlo.is_empty(gradient) or hlo.is_empty(image):
         return hlo.full(shape, 0, gradient.dtype)
     reached = _reached(window, _spatial_sizes(gradient.shape, labels))
     padding = [

@@ -15,6 +15,7 @@ import numpy as np
 
 from ingot import hlo
 from ingot.hlo import Value
+from ingot.hlo.sizes import hint
 from ingot.lib.chunks import map_chunks
 
 PASS_COST = 3
@@ -32,7 +33,7 @@ COLUMNS = 32
 def fft(x: Value, fft_type: str, lengths: Sequence[int]) -> Value:
     """What `hlo.fft` computes, in simpler ops."""
     result = hlo.fft(x, fft_type, lengths)
-    if not result.size:
+    if hlo.is_empty(result):
         return hlo.full_like(result, 0)
     sign = 1 if fft_type.startswith("I") else -1
     last = x.rank - 1
@@ -70,7 +71,7 @@ def _along(x: Value, axis: int, sign: int, count: int, only_real: bool = False) 
 
     before, after = x.shape[:axis], x.shape[axis + 1 : -1]
     x = x.reshape([math.prod(before), x.shape[axis], math.prod(after), x.shape[-1]])
-    if x.shape[0] * COLUMNS >= x.shape[2]:
+    if hint(x.shape[0]) * COLUMNS >= hint(x.shape[2]):
         (x,) = map_chunks(transform, [x])
     else:
         (x,) = map_chunks(transform, [x], axis=2, least=COLUMNS)

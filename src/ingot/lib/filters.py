@@ -10,6 +10,7 @@ import numpy as np
 
 from ingot import hlo
 from ingot.hlo import Value, f32, s32
+from ingot.hlo.sizes import least
 from ingot.lib.resampling import along
 
 _LEAST_TOTAL = 1000 * np.finfo(np.float32).tiny
@@ -67,7 +68,7 @@ def scale_axis(
     The filter is widened by `stretch`, and `reach` is at least its radius after that.
     """
     length, step = x.shape[axis], 1 / scale
-    taps = min(2 * reach + 1, length)
+    taps = least(2 * reach + 1, length)
     centres = (hlo.iota(f32, [size, 1]) + 0.5) * step - step * offset
     first = hlo.ceil(centres - filter.radius * stretch - 0.5)
     indices = hlo.clamp(0, first.astype(s32), length - taps) + hlo.iota(s32, [size, taps], 1)

@@ -6,30 +6,32 @@ import math
 
 from ingot import hlo
 from ingot.hlo import DType, Kind, Value, pred, u64
+from ingot.hlo.sizes import at_most
 from ingot.lib.indexing import positions, scatter_rows, take_rows
 from ingot.lib.searching import SHORT_LIST, sort_key
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_SLOTS_PER_ROW = 3
 
 
 def first_occurrences(x: Value) -> Value:
     """For each slice along the first axis, the position of the first slice that equals it."""
     count = x.shape[0]
     rows, places = x.reshape([count, math.prod(x.shape[1:])]), positions(count)
-    if count <= SHORT_LIST:  # With no loop, this also folds where `x` is constant.
+    if at_most(count, SHORT_LIST):  # With no loop, this also folds where `x` is constant.
         are_equal = hlo.reduce_all(hlo.equal(rows[:, None], rows), 2)
         return hlo.reduce_min(hlo.select(are_equal, places, places[:, None]), 1)
-    slot_bits = (count - 1).bit_length() + 1
+    slot_count = _SLOTS_PER_ROW * count
 
     def settle(attempt: Value, firsts: Value) -> tuple[Value, Value]:
         """The earliest open row in each slot of a table settles those that equal it.
 
-        Equal rows always share a slot. The table is at most half full and each attempt hashes
+        Equal rows always share a slot. The table is mostly empty and each attempt hashes
         anew, so the share of rows left open shrinks quadratically.
         """
         is_open = firsts < 0
-        slots = (_hash_rows(rows, attempt) >> 64 - slot_bits).astype(hlo.s64)
-        table = hlo.full([1 << slot_bits], count, places.dtype)
+        slots = ((_hash_rows(rows, attempt) >> 32) * slot_count >> 32).astype(hlo.s64)
+        table = hlo.full([slot_count], count, places.dtype)
         table = scatter_rows(table, hlo.select(is_open, slots, -1), places, hlo.minimum)
         earliest = take_rows(table, slots)
         is_match = hlo.reduce_all(hlo.equal(rows, take_rows(rows, earliest)), 1)
@@ -42,7 +44,7 @@ def first_occurrences(x: Value) -> Value:
 
 def is_member(values: Value, members: Value) -> Value:
     """Whether each element of one vector is in another."""
-    if members.size <= SHORT_LIST:
+    if at_most(members.size, SHORT_LIST):
         return hlo.reduce_any(hlo.equal(values[:, None], members), 1)
     return first_occurrences(hlo.concatenate([members, values]))[members.size :] < members.size
 

@@ -5,30 +5,51 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from ingot import hlo
-from ingot.hlo import Operand, Shape, Value, Window, s32
-from ingot.lib.resampling import HOLE, Taps, along, read, resample
+from ingot.hlo import Operand, Shape, Size, Value, Window, s32
+from ingot.hlo.sizes import ceil_divide, same
+from ingot.lib.resampling import Taps, along, read, resample, tabulated
+
+_Tables = Iterator[tuple[int, Taps]]
 
 
-def _tables(window: Window, shape: Shape) -> Iterator[tuple[int, np.ndarray]]:
-    """Each axis that the window moves along, last first, and the index at each place and tap."""
+def _moving_axes(window: Window, shape: Shape) -> Iterator[tuple[int, Size]]:
+    """Each axis that the window moves along, last first, and how many places it takes there."""
     for axis, count in reversed(list(enumerate(window.positions(shape)))):
-        if (window.size[axis], window.stride[axis], window.pad[axis]) != (1, 1, (0, 0)):
-            starts = np.arange(count) * window.stride[axis] - window.pad[axis][0]
-            indices = starts[:, None] + np.arange(window.size[axis]) * window.rhs_dilate[axis]
-            yield axis, np.where((indices >= 0) & (indices < shape[axis]), indices, HOLE)
+        if (window.size[axis], window.stride[axis]) != (1, 1) or _is_padded(window, axis):
+            yield axis, count
 
 
-def _read_tables(x: Value, tables: list[tuple[int, np.ndarray]], fill: Operand) -> Value:
+def _is_padded(window: Window, axis: int) -> bool:
+    return not all(same(amount, 0) for amount in window.pad[axis])
+
+
+def _seen(window: Window, shape: Shape) -> _Tables:
+    """The elements that each place of the window sees."""
+    for axis, count in _moving_axes(window, shape):
+        place, tap = (hlo.iota(s32, [count, window.size[axis]], at) for at in (0, 1))
+        indices = place * window.stride[axis] + tap * window.rhs_dilate[axis] - window.pad[axis][0]
+        is_inside = (indices >= 0) & (indices < shape[axis]) if _is_padded(window, axis) else None
+        yield axis, Taps.of(indices, None, is_inside)
+
+
+def _seeing(window: Window, shape: Shape) -> _Tables:
+    """The places of a dense window that see each element."""
+    for axis, count in _moving_axes(window, shape):
+        size, stride = window.size[axis], window.stride[axis]
+        width = ceil_divide(size, stride)
+        element, number = (hlo.iota(s32, [shape[axis], width], at) for at in (0, 1))
+        padded = element + window.pad[axis][0]
+        places = padded / stride + (number - (width - 1))
+        is_seen = (places >= 0) & (places < count) & (padded < places * stride + size)
+        yield axis, Taps.of(places, None, is_seen)
+
+
+def _read_tables(x: Value, tables: list[tuple[int, Taps]], fill: Operand) -> Value:
     """Index several axes by two-dimensional tables, and put all the tables' columns first."""
     rank = x.rank
-    for axis, indices in tables:
-        if x.shape[axis]:
-            x = read(x, axis, indices, fill)
-        else:
-            x = hlo.full((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), fill, x.dtype)
+    for axis, taps in tables:
+        x = read(x, axis, taps, fill)
     columns = [axis + 1 + earlier for earlier, (axis, _) in enumerate(reversed(tables))]
     x = hlo.transpose(x, (*columns, *hlo.other_axes(x.rank, columns)))
     return x.reshape((math.prod(x.shape[: x.rank - rank]), *x.shape[x.rank - rank :]))
@@ -36,7 +57,7 @@ def _read_tables(x: Value, tables: list[tuple[int, np.ndarray]], fill: Operand) 
 
 def patches(x: Value, window: Window, fill: Operand) -> Value:
     """What each tap sees in each place of the window. The taps are on a new first axis."""
-    return _read_tables(x, list(_tables(window, x.shape)), fill)
+    return _read_tables(x, list(_seen(window, x.shape)), fill)
 
 
 def maximum(x: Value, window: Window, floor: Value) -> Value:
@@ -52,8 +73,8 @@ def first_maximum(x: Value, window: Window, payload: Value) -> tuple[Value, Valu
     """
     maxima = maximum(x, window, hlo.extreme(x.dtype, highest=False))
     chosen = first_match(x, window, maxima, payload)
-    for axis, indices in _tables(window, x.shape):
-        leading = indices[np.arange(len(indices)), (indices != HOLE).argmax(1)]
+    for axis, taps in _seen(window, x.shape):
+        leading = Taps.of(taps.indices[:, 0])  # Clamping passes over the padding.
         x, payload = read(x, axis, leading), read(payload, axis, leading)
     return hlo.select(hlo.is_nan(x), x, maxima), hlo.select(hlo.is_nan(x), payload, chosen)
 
@@ -76,26 +97,20 @@ def shared_maximum_gradient(
     x: Value, window: Window, maxima: Value, gradient: Value, tolerance: float
 ) -> Value:
     """Send each window's gradient to every element within `tolerance` of its maximum."""
-    tables = [
-        (axis, _summing(indices).transposed(x.shape[axis]).indices)
-        for axis, indices in _tables(window, x.shape)
-    ]
+    tables = list(_seeing(window, x.shape))
     is_close = abs(_read_tables(maxima, tables, 0) - x) < tolerance
     return hlo.reduce_sum(hlo.select(is_close, _read_tables(gradient, tables, 0), 0), 0)
-
-
-def _summing(indices: np.ndarray) -> Taps:
-    return Taps(indices, np.ones(indices.shape))
 
 
 def _divide_by_counts(sums: Value, window: Window, shape: Shape) -> Value:
     """Padding does not count towards an average."""
     divisor, edges = 1, []
-    for axis, indices in _tables(window, shape):
-        if (indices == HOLE).any():
-            edges.append(along(hlo.constant((indices != HOLE).sum(1), sums.dtype), sums, axis))
-        else:
+    for axis, taps in _seen(window, shape):
+        if taps.is_read is None:
             divisor *= window.size[axis]
+        else:
+            counts = hlo.reduce_sum(taps.is_read.astype(s32), 1)
+            edges.append(along(tabulated(counts.astype(sums.dtype)), sums, axis))
     return sums / math.prod(edges, start=hlo.full_like(sums, divisor))
 
 
@@ -105,6 +120,6 @@ def average(x: Value, window: Window) -> Value:
 
 def average_gradient(shape: Shape, window: Window, gradient: Value) -> Value:
     gradient = _divide_by_counts(gradient, window, shape)
-    for axis, indices in _tables(window, shape):
-        gradient = resample(gradient, axis, _summing(indices).transposed(shape[axis]))
+    for axis, taps in _seeing(window, shape):
+        gradient = resample(gradient, axis, taps)
     return gradient

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from ingot import hlo
 from ingot.hlo import Value, s32
+from ingot.hlo.sizes import same
+from ingot.lib.resampling import tabulated
 
 SHORT_LIST = 32
 """Up to this length, comparing with every element in one vector loop beats a cleverer search."""
@@ -25,4 +27,5 @@ def search_sorted(ordered: Value, values: Value, after_equals: bool) -> Value:
         return hlo.select(is_above, middle + 1, low), hlo.select(is_above, high, middle)
 
     low, high = hlo.full(values.shape, 0, s32), hlo.full(values.shape, length, s32)
-    return hlo.for_loop(0, length.bit_length(), halve, [low, high])[0] if length else low
+    steps = 32 - hlo.count_leading_zeros(hlo.constant(length, s32))
+    return low if same(length, 0) else hlo.for_loop(0, tabulated(steps), halve, [low, high])[0]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ingot import hlo
 from ingot.hlo import Operand, Value, f32, s32
+from ingot.hlo.sizes import same
 
 _GONE = -math.inf
 
@@ -68,7 +69,7 @@ def select_greedily(
     """
     classes, boxes = scores.shape
     nothing = Selection(hlo.constant(0), *(hlo.full([capacity], 0, t) for t in (s32, s32, f32)))
-    if not classes * boxes * capacity:
+    if hlo.is_empty(scores) or same(capacity, 0):
         return nothing
 
     def put(array: Value, at: Value, entry: Value) -> Value:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable
 
 from ingot import hlo
 from ingot.hlo import Shape, Value, f32, s32
+from ingot.hlo.sizes import greatest
 from ingot.lib.indexing import index_type, scatter_nd
 from ingot.lib.resize import interpolate
 
@@ -100,7 +100,7 @@ def crop_gradient_of_boxes(gradient: Value, images: Value, boxes: Value, sources
     )
     starts, ends = [], []
     for axis, slope in enumerate(slopes, 1):
-        count, last = gradient.shape[axis], images.shape[axis] - 1
+        count, last = gradient.shape[axis], hlo.constant(images.shape[axis] - 1, f32)
         pulls = hlo.select(_is_inside(images, y, x), slope * gradient, 0)
         pulls = hlo.reduce_sum(pulls, (3 - axis, 3))
         offsets = hlo.iota(f32, [count]) * (last / (count - 1)) if count > 1 else last / 2
@@ -128,7 +128,7 @@ def reflected(position: Value, length: int) -> Value:
 
 def wrapped(position: Value, length: int) -> Value:
     """Continue `abcd` as `abcd|abcd|abcd`. As in SciPy, turns are counted in `length - 1`."""
-    turns = hlo.floor(abs(position) / max(length - 1, 1))
+    turns = hlo.floor(abs(position) / greatest(length - 1, 1))
     after = hlo.select(position > length - 1, position - length * turns, position)
     return clamped(hlo.select(position < 0, position + length * (turns + 1), after), length)
 
@@ -138,7 +138,7 @@ def project(
 ) -> Value:
     """Warp by 3×3 matrices, from output to input, each given as all but its last entry of 1."""
     batch, height, width, channels = images.shape
-    if not math.prod(images.shape):
+    if hlo.is_empty(images):
         return hlo.full([batch, *size, channels], fill)
     image, row, column = (hlo.iota(f32, [batch, *size], axis) for axis in range(3))
     entries = [*(transforms[:, at, None, None] for at in range(8)), hlo.constant(1.0)]

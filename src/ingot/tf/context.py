@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ingot import hlo
+from ingot.errors import Error
 from ingot.hlo import Value
+from ingot.hlo.sizes import is_static, presume_at_most
 from ingot.tf.values import Function, Variable
 
 if TYPE_CHECKING:
@@ -32,9 +34,17 @@ class Context:
     def check(self, ok: hlo.Operand, *message: object) -> None:
         """End the call with an error unless the scalar `ok` holds.
 
-        The message's pieces are text and at most eight scalar values.
+        The message's pieces are text, array types, and at most eight sizes or scalar values. A size
+        must be a piece by itself, or the message would show its symbol.
         """
         self.builder.check(ok, *message)
+
+    def require_at_most(self, low: hlo.Size, high: hlo.Size, *message: object) -> None:
+        """Fail unless `low <= high`: now, or in the call if those depend on data."""
+        if is_static(low - high) and low > high:
+            raise Error("".join(map(str, message)))
+        if not presume_at_most(low, high):
+            self.check(hlo.constant(high - low, hlo.s64) >= 0, *message)
 
     def guess(self, ok: Value, complaint: str) -> bool:
         """Whether the kernel may rely on the scalar `ok`, which usually holds.

@@ -110,8 +110,8 @@ class TensorList(ABC):
 
     def push(self, translator: Translator, item: Any) -> TensorList:
         if self.limit is not None:
-            message = f"the list is full, at its limit of {self.limit} elements"
-            require(translator, self.length < self.limit, message)
+            message = "the list is full, at its limit of ", self.limit, " elements"
+            require(translator, self.length < as_index(translator, self.limit), *message)
         self._require_fit(item)
         return self._set(translator, self.length, item, grow=True)
 

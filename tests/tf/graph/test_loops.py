@@ -71,15 +71,12 @@ def decode(count, table):
     return tf.while_loop(lambda i, _: i < count, body, [0, tf.constant([[1], [2]])], shapes)[1]
 
 
-def test_a_loop_that_appends_tokens_compiles_only_when_it_outgrows_its_room(compilations):
+def test_a_loop_that_appends_tokens_compiles_once_however_far_it_goes(compilations):
     table = floats(7, 7)
     pair = Pair(decode, ZERO, table)
-    for count in (3, 0, 40, 17):
+    for count in (3, 0, 40, 17, 200, 90, 5):
         pair.assert_matches(ints(count), table)
     assert len(compilations) == 1
-    for count in (200, 90, 5):
-        pair.assert_matches(ints(count), table)
-    assert len(compilations) == 2
 
 
 def test_a_call_that_outgrows_its_room_updates_variables_once():
@@ -189,7 +186,7 @@ def test_a_transformer_decodes_any_number_of_tokens_with_one_program(compilation
     assert len(compilations) == 1
 
 
-def test_a_size_that_follows_the_counter_is_bounded_by_the_limit(compilations):
+def test_a_size_that_follows_the_counter_stays_in_one_loop(compilations):
     def sums(n):
         def step(i, total):
             return i + 1, total + tf.reduce_sum(tf.range(i + 1) * tf.fill([i + 1], 3))
@@ -197,6 +194,6 @@ def test_a_size_that_follows_the_counter_is_bounded_by_the_limit(compilations):
         return tf.while_loop(lambda i, _: i < n, step, (0, 0))
 
     pair = Pair(sums, ZERO)
-    for count in (3, 16, 0, -4, 9):
+    for count in (3, 16, 0, -4, 300, 9):
         pair.assert_matches(ints(count))
-    assert len(compilations) == 2
+    assert len(compilations) == 1

@@ -79,4 +79,4 @@ def test_repeating_needs_no_program_for_each_count(compilations):
     pair = Pair(lambda x, counts: tf.repeat(x, counts, 0), floats(3, 2), ints([0, 0, 0]))
     for counts in ([1, 2, 3], [0, 0, 0], [9, 0, 4], [2, 2, 16]):
         pair.assert_matches(floats(3, 2), ints(counts))
-    assert len(compilations) == 2
+    assert len(compilations) == 3  # One to count, one for the first count, one for any.

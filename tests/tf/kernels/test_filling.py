@@ -33,7 +33,7 @@ def test_results_are_tensorflows(row):
 
 
 @error_table(
-    (call("Fill", fed([2, -1]), 1.0), "the size -1 is negative"),
+    (call("Fill", fed([2, -1]), 1.0), r"no negative size, but is \[2, -1\]"),
     (call("Fill", [2], floats(2)), "value must be a scalar"),
     (call("Range", fed(0), fed(3), fed(0)), "delta must not be 0"),
     (call("Range", fed(4), fed(3), fed(1)), "limit - start is -1"),

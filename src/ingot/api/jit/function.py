@@ -8,6 +8,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from ingot.api.jit import arguments, eager
+from ingot.api.jit.relaxing import SizeWasRead, unknown_sizes_hidden
 from ingot.api.jit.signatures import Signature
 from ingot.api.jit.traces import Trace
 from ingot.errors import Error
@@ -24,6 +26,9 @@ from ingot.runtime.options import Options
 
 _TRACES_BEFORE_WARNING = 10
 _TRACED = (tf.types.experimental.ConcreteFunction, tf.types.experimental.PolymorphicFunction)
+
+_Kind = tuple[Hashable, tuple[Any, ...]]
+"""The pattern of a call's arguments, and the `tf.TensorSpec` of each tensor among them."""
 
 _is_tracing = ContextVar("is_tracing", default=False)
 
@@ -48,7 +53,9 @@ class Jitted:
         self._target, self._options, self._tracing, self._owner = target, options, tracing, owner
         self._signature = Signature(target, tracing.input_signature)
         self._by_shapes: dict[Hashable, Trace] = {}
-        self._by_specs: weakref.WeakValueDictionary[Hashable, Trace] = weakref.WeakValueDictionary()
+        self._by_specs: weakref.WeakValueDictionary[_Kind, Trace] = weakref.WeakValueDictionary()
+        self._refused: set[_Kind] = set()
+        """The specs with open sizes that the function cannot be traced for."""
         self._trace_count = 0
         self._lock = threading.RLock()
 
@@ -79,30 +86,56 @@ class Jitted:
     def _find_trace(self, key: Hashable, pattern: Hashable, call: Any) -> Trace:
         names, specs = self._signature.specs(*call)
         with self._lock:
-            if self._tracing.reduce_retracing:
-                specs = _relaxed(specs, [seen for x, seen in self._by_specs if x == pattern])
-            trace = self._by_specs.get((pattern, specs)) or self._trace(call, names, specs)
-            self._by_specs[pattern, specs] = trace
+            trace = self._by_specs.get((pattern, specs)) or self._new_trace(
+                pattern, call, names, specs
+            )
             self._by_shapes = dict([*self._by_shapes.items(), (key, trace)][-MOST_SPECIALISATIONS:])
         return trace
 
-    def _trace(self, call: Any, names: Sequence[str], specs: Sequence[Any]) -> Trace:
+    def _new_trace(
+        self, pattern: Hashable, call: Any, names: Sequence[str], specs: tuple[Any, ...]
+    ) -> Trace:
+        """Sizes that have differed between calls are left open, where that is safe or asked for."""
+        earlier = [seen for x, seen in self._by_specs if x == pattern and _are_alike(seen, specs)]
+        relaxed = functools.reduce(_relaxed, earlier, specs)
+        if trace := self._by_specs.get((pattern, relaxed)):
+            return trace
+        if relaxed != specs and (pattern, relaxed) not in self._refused:
+            is_asked = self._tracing.reduce_retracing
+            try:
+                with nullcontext() if is_asked else unknown_sizes_hidden():
+                    concrete = self._concrete(call, relaxed)
+                trace = self._by_specs[pattern, relaxed] = self._trace(concrete, names, relaxed)
+            except (Exception, SizeWasRead):
+                if is_asked:
+                    raise
+                self._refused.add((pattern, relaxed))
+            else:
+                trace.expect_other_sizes()
+                return trace
+        trace = self._trace(self._concrete(call, specs), names, specs)
+        self._by_specs[pattern, specs] = trace
+        return trace
+
+    def _concrete(self, call: Any, specs: Sequence[Any]) -> Any:
         def of_tensors(*tensors: Any) -> Any:
             positional, named = arguments.rebuild(call, iter(tensors))
             return self._traceable(*positional, **named)
 
         token = _is_tracing.set(True)
         try:
-            concrete = tf.function(of_tensors, autograph=False).get_concrete_function(*specs)
+            return tf.function(of_tensors, autograph=False).get_concrete_function(*specs)
         finally:
             _is_tracing.reset(token)
+
+    def _trace(self, concrete: Any, names: Sequence[str], specs: Sequence[Any]) -> Trace:
         self._trace_count += 1
         if self._trace_count == _TRACES_BEFORE_WARNING:
             warnings.warn(
                 f"this function has been traced and compiled {self._trace_count} times; pass"
                 " numbers that vary as tensors, and give an input_signature if sizes vary",
                 RecompileWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         shapes = [None if spec.shape.rank is None else tuple(spec.shape) for spec in specs]
         inputs = [Input(name, None, shape) for name, shape in zip(names, shapes)]
@@ -128,12 +161,12 @@ class Jitted:
         return f"ingot.jit({self._target!r})"
 
 
-def _relaxed(specs: tuple[Any, ...], earlier: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
-    """Leave open the sizes that differ in earlier calls with the same types and ranks."""
-    for others in earlier:
-        if all((x.dtype, x.shape.rank) == (y.dtype, y.shape.rank) for x, y in zip(specs, others)):
-            specs = tuple(x.most_specific_common_supertype([y]) for x, y in zip(specs, others))
-    return specs
+def _are_alike(specs: Sequence[Any], others: Sequence[Any]) -> bool:
+    return all((x.dtype, x.shape.rank) == (y.dtype, y.shape.rank) for x, y in zip(specs, others))
+
+
+def _relaxed(specs: tuple[Any, ...], others: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x.most_specific_common_supertype([y]) for x, y in zip(specs, others))
 
 
 def require_tensorflow_backend(target: Any) -> None:

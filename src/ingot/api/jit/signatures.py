@@ -56,7 +56,7 @@ class Signature:
             yield name, value, self._named.get(name)
 
 
-def _positional_names(target: Callable[..., Any]) -> list[str]:
+def _positional_names(target: Any) -> list[str]:
     if isinstance(target, tf.types.experimental.ConcreteFunction):
         return list(target.function_type.parameters)
     try:

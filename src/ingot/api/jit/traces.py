@@ -58,6 +58,10 @@ class Trace:
         self._structure = concrete.structured_outputs
         self._leaves = tf.nest.flatten(self._structure, expand_composites=True)
 
+    def expect_other_sizes(self) -> None:
+        """Make general code from the first call on, since the open sizes have varied already."""
+        self._function.entry.open_sizes.has_varied = True
+
     def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
         if self._store.node_states and self._seeding is not eager.seeding():
             self._seeding = eager.seeding()

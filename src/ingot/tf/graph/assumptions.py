@@ -40,11 +40,10 @@ class Assumptions:
         """After a failed translation, since a wrong guess can give shapes that do not fit."""
         self._doubted = list(self._is_trusted)
 
-    def capacity(self, loop: Node, trips: Size | None) -> Size:
-        """For how many iterations to make space, where `trips` are thought to be enough."""
-        tag = capacity_tag(loop)
-        if trips is not None and self.trusts(tag):
-            return trips
+    def capacity(self, tag: str, likely: Size | None) -> Size:
+        """A bound that checks with this tag guard. It is `likely` until one of them fails."""
+        if likely is not None and self.trusts(tag):
+            return likely
         if tag not in self._symbols:
             new = symbol(f"capacity{len(self._symbols)}", most=_MOST_CAPACITY).symbol
             assert new is not None

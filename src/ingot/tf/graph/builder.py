@@ -27,6 +27,13 @@ class Unstructured(Exception):
     """Control flow cannot be one HLO op here, so its condition must be settled between stages."""
 
 
+def _spelled_out(piece: object) -> list[object]:
+    """A type as text and sizes, so that a message shows the sizes that the call has."""
+    if not isinstance(piece, hlo.ArrayType):
+        return [piece]
+    return [f"{piece.dtype}[", *[x for size in piece.shape for x in (",", size)][1:], "]"]
+
+
 class NodeBuilder(hlo.Builder):
     def __init__(self, folder: Folder) -> None:
         super().__init__()
@@ -103,7 +110,8 @@ class NodeBuilder(hlo.Builder):
             return
         if self.guard is not None:
             ok = ~self.guard | ok
-        super().check(ok, f"{self.node}: " if self.node else "", *message, tag=tag)
+        pieces = (part for piece in message for part in _spelled_out(piece))
+        super().check(ok, f"{self.node}: " if self.node else "", *pieces, tag=tag)
 
     def keep(self, op: Value) -> Value:
         if self.guard is not None and isinstance(op, ops.CustomCall) and op.has_effect:

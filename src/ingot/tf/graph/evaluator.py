@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -113,7 +114,7 @@ class Evaluator:
 
     def unknown_symbols(self, sizes: Iterable[Size]) -> frozenset[Symbol]:
         """Those that depend on data which no stage has computed yet."""
-        return (symbols_in(sizes) & self.builder.definitions.keys()) - self.guards.example.keys()  # type: ignore[return-value]
+        return (symbols_in(sizes) & self.builder.definitions.keys()) - self.guards.example.keys()
 
     def _find(self, symbol: Symbol) -> int:
         """The value of a symbol in this call, for a question that no proof settles."""
@@ -136,21 +137,21 @@ class Evaluator:
     def sizes(self, value: Value) -> np.ndarray:
         """The elements of an integer array. Those that vary are symbolic, in an array of objects.
 
-        Counts with a bound stay in the program. For others, a stage computes them.
+        Counts with a bound stay in the program. For others, a stage computes them, or within a
+        loop, where none can, they get a capacity that grows when a call exceeds it.
         """
         if (known := self.folder.sizes(value)) is not None:
             return known
-        if not value.dtype.is_integer or value.symbols:
+        if not value.dtype.is_integer or value.symbols or not value.size:
             return self.constant(value)
         elements = self.folder.elements(value)
         bounds = [self.builder.upper_bound(x) if isinstance(x, Value) else x for x in elements]
-        if all(map(self._is_modest, bounds, elements)):
+        may_retry = self.runner is not None and bool(self.builder.traces)
+        needs_capacity = may_retry and self._is_inner(self.stager.cone([value]))
+        if needs_capacity or all(map(self._is_modest, bounds, elements)):
             counts = hlo.stack([x.astype(hlo.s64) for x in elements if isinstance(x, Value)])
             if self.guess(hlo.reduce_min(counts) >= 0, "a size is negative"):
-                sizes = (
-                    self.builder.size_of(x, greatest(most, 0)) if isinstance(x, Value) else x  # type: ignore[arg-type]
-                    for x, most in zip(elements, bounds)
-                )
+                sizes = map(self._as_size, elements, bounds, itertools.count())
                 return np.fromiter(sizes, object).reshape(value.shape)
         # The inputs behind it come first, since reading those needs no stage.
         for part in (*self._observable([value]), value):
@@ -159,6 +160,16 @@ class Evaluator:
                 request = methodcaller("measure", self.stager.slots[part], self._next_key())
                 self.folder.pin(part, self._ask(request))
         return np.asarray(self.folder.sizes(value))
+
+    def _as_size(self, element: Size | Value, bound: Size | None, position: int) -> Size:
+        if not isinstance(element, Value):
+            return element
+        if bound is None or not self._is_modest(bound, element):
+            tag = f"capacity {self.builder.node and self.builder.node.key} {position}"
+            bound = self.assumptions.capacity(tag, None)
+            message = "the size ", element, " is too large"
+            self.builder.check(element.astype(hlo.s64) <= bound, *message, tag=tag)
+        return self.builder.size_of(element, greatest(bound, 0))
 
     def _is_modest(self, bound: Size | None, element: Size | Value) -> bool:
         if not isinstance(element, Value):
@@ -222,12 +233,18 @@ class Evaluator:
         is_small = at_most(sum(leaf.size for leaf in leaves), sum(value.size for value in values))
         return leaves if is_small and not any(leaf.dtype.is_float for leaf in leaves) else []
 
+    def _is_inner(self, cone: Sequence[Value]) -> bool:
+        """Whether some of these ops belong to a loop or branch that is being traced."""
+        return bool(self.builder.traces) and any(
+            (op.serial > self.builder.traces[0] and op.has_effect)
+            or (type(op) is ops.Parameter and not self.stager.is_outer(op))
+            for op in cone
+        )
+
     def _require_runner(self, cone: Sequence[Value], what: str) -> None:
         """A stage runs before any loop or branch that is being traced, so it cannot use one."""
-        for op in cone if self.builder.traces else ():
-            is_inner = op.serial > self.builder.traces[0] and op.has_effect
-            if is_inner or (type(op) is ops.Parameter and not self.stager.is_outer(op)):
-                raise Unstructured
+        if self._is_inner(cone):
+            raise Unstructured
         if self.runner is None:
             raise UnsupportedError(
                 f"it needs {what} only once the model is running, so the model cannot be one"

@@ -132,7 +132,8 @@ class Folder:
             if not all(self._is_constant[x] for x in indices):
                 return False
             numbered = np.arange(source.size).reshape(source.shape)
-            found = self._spread(source).ravel()[op.evaluate(numbered, *map(self.fold, indices))]
+            places = (np.asarray(self.fold(x)) for x in indices)
+            found = self._spread(source).ravel()[op.evaluate(numbered, *places)]
         elif any(x in self._partial for x in op.operands):
             found = self._computed(op)
         else:
@@ -225,7 +226,7 @@ def _applied(op: Value, operands: tuple[Any, ...]) -> Any:
     if isinstance(op, ops.Divide | ops.Remainder):
         if not (presume_at_most(0, operands[0]) and presume_at_most(1, operands[1])):
             return None
-        return divmod(*operands)[isinstance(op, ops.Remainder)]
+        return divmod(operands[0], operands[1])[isinstance(op, ops.Remainder)]
     if type(op) not in SIZE_FUNCTIONS or op.dtype is hlo.pred:
         return None
     result, (lowest, highest) = SIZE_FUNCTIONS[type(op)](*operands), limits_of(op.dtype)

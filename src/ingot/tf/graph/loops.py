@@ -14,6 +14,7 @@ from ingot.hlo.builder import Trace, close_over
 from ingot.hlo.sizes import Size, at_most, equal_only_if_proved, greatest
 from ingot.hlo.value import serial_numbers
 from ingot.tf.graph import forms
+from ingot.tf.graph.assumptions import capacity_tag
 from ingot.tf.graph.builder import Unstructured
 from ingot.tf.graph.counting import Trips, count_trips, ends_in_range, find_counter, upper_limits
 from ingot.tf.graph.evaluator import Scope
@@ -233,7 +234,8 @@ class _Loop:
         is_trusted = trips.most is not None and (
             trips.is_exact or at_most(trips.most, _MOST_TRUSTED_BOUND) or not has_retries
         )
-        return self.translator.assumptions.capacity(self.node, trips.most if is_trusted else None)
+        likely = trips.most if is_trusted else None
+        return self.translator.assumptions.capacity(capacity_tag(self.node), likely)
 
     def _finish(self, stepped: Trace, guard: Value | None) -> list[Any]:
         trips, initial = self._trips(), self._leaves(self.initial)

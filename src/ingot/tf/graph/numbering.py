@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 from ingot.hlo import Value, ops, post_order
 from ingot.hlo.fingerprint import describe
 from ingot.passes.rewriting import key_of
@@ -12,7 +10,7 @@ from ingot.passes.rewriting import key_of
 class Numbering:
     def __init__(self) -> None:
         self._numbers: dict[Value, int] = {}
-        self._by_key: dict[Hashable, int] = {}
+        self._by_key: dict[object, int] = {}
 
     def of(self, value: Value) -> int:
         """Equal only for values that are equal."""
@@ -21,7 +19,7 @@ class Numbering:
                 self._numbers[op] = self._by_key.setdefault(self._key(op), len(self._by_key))
         return self._numbers[value]
 
-    def _key(self, op: Value) -> Hashable:
+    def _key(self, op: Value) -> object:
         if isinstance(op, ops.Parameter) or op.has_effect:
             return op
         if isinstance(op, ops.Constant):

@@ -98,9 +98,10 @@ def translate(
             return _Ending(translator).finish(body, translator.call(body, arguments))
     except CallFailed as failure:
         raise failure.args[0] from None
-    except Error:
+    except Error as error:
         assumptions.doubt_guesses()
-        raise
+        with guards.recording():
+            raise translator.with_true_sizes(error) from error.__cause__
     finally:
         guards.find = guards.before_equality = None
 

@@ -27,6 +27,7 @@ from ingot.tf.context import Context
 from ingot.tf.formats import tensors
 from ingot.tf.graph import forms, switches
 from ingot.tf.graph.assumptions import Assumptions
+from ingot.tf.graph.builder import Unstructured
 from ingot.tf.graph.evaluator import Evaluator, Scope
 from ingot.tf.graph.library import Graph
 from ingot.tf.graph.nodes import Body, Node, element_type, naming
@@ -64,6 +65,7 @@ class Translator(Evaluator):
         self.store = store
         self.variables: dict[str, Variable] = {}
         self._adjustable: frozenset[Symbol] = frozenset()
+        self._failed: tuple[Error, Node, Sequence[Any]] | None = None
         guards.before_equality = self._interrupt_if_likely_equal
 
     def call(self, function: Function | Body, arguments: Sequence[Any]) -> list[Any]:
@@ -90,7 +92,9 @@ class Translator(Evaluator):
             if builder.definitions:
                 self._find_sizes_with_large_bounds(outputs)
         except Error as error:
-            raise naming(node, error) from None
+            if (named := naming(node, error)) is not error:
+                self._failed = named, node, inputs
+            raise named from None
         except _MALFORMED as error:
             arrived = ", ".join(map(describe, inputs))
             raise naming(node, Error(f"it cannot take ({arrived}): {error}")) from error
@@ -101,6 +105,27 @@ class Translator(Evaluator):
             made = [*forms.values_in([*outputs, *written]), *builder.effects[earlier:]]
             _mark_origin(made, node.name, start)
         return outputs
+
+    def with_true_sizes(self, error: Error) -> Error:
+        """After translation has failed, what the kernel at fault says of this call's own sizes."""
+        if self._failed is None or self._failed[0] is not error or not self.builder.definitions:
+            return error
+        (_, node, inputs), self.runner = self._failed, None
+
+        def fixed(x: Any) -> Any:
+            if not isinstance(x, Value):
+                return x
+            if (sizes := self.folder.sizes(x)) is not None and sizes.dtype == object:
+                return hlo.constant(np.reshape([*map(int, sizes.flat)], sizes.shape), x.dtype)
+            return x.reshape([*map(int, x.shape)])
+
+        try:
+            self.apply(node, [*map(fixed, inputs)])
+        except (UnsupportedError, Unstructured):
+            return error
+        except Error as clearer:
+            return clearer
+        return error
 
     def _dispatch(self, node: Node, inputs: Sequence[Any]) -> Any:
         kernel = node.kernel

@@ -131,7 +131,7 @@ def xlog1py(x: Value, y: Value) -> Value:
 
 @kernel("Pow")
 def power(context: Context, x: Value, y: Value) -> Value:
-    if y.dtype.is_signed and x.size:
+    if y.dtype.is_signed and not hlo.is_empty(x):
         least = hlo.reduce_min(y)
         context.check(least >= 0, "an integer cannot be raised to the negative power ", least)
     return x**y

@@ -11,14 +11,14 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Shape, Value
 from ingot.tf.kernels.operands import as_integers, as_margins, require_least_rank, require_rank
-from ingot.tf.registry import Const, kernel
+from ingot.tf.registry import Const, Sizes, kernel
 
 _CHANNEL_VECTOR = 4
 """The size of the last dimension in the format NCHW_VECT_C."""
 
 
 @kernel("SpaceToBatchND")
-def space_to_batch_nd(x: Value, block_shape: Const, paddings: Const) -> Value:
+def space_to_batch_nd(x: Value, block_shape: Const, paddings: Sizes) -> Value:
     block = _block(x, block_shape)
     count, rest = len(block), x.shape[len(block) + 1 :]
     x = hlo.pad(x, 0, [(0, 0), *as_margins(paddings, count, "paddings"), *[(0, 0)] * len(rest)])
@@ -29,7 +29,7 @@ def space_to_batch_nd(x: Value, block_shape: Const, paddings: Const) -> Value:
 
 
 @kernel("BatchToSpaceND")
-def batch_to_space_nd(x: Value, block_shape: Const, crops: Const) -> Value:
+def batch_to_space_nd(x: Value, block_shape: Const, crops: Sizes) -> Value:
     block = tuple(_block(x, block_shape))
     count, rest = len(block), x.shape[len(block) + 1 :]
     batch, leftover = divmod(x.shape[0], math.prod(block))
@@ -83,13 +83,13 @@ def _before_reshapes(x: Value) -> Value:
 
 
 @kernel("SpaceToBatch")
-def space_to_batch(x: Value, paddings: Const, *, block_size: int) -> Value:
+def space_to_batch(x: Value, paddings: Sizes, *, block_size: int) -> Value:
     require_rank(x, 4, "input")
     return space_to_batch_nd(x, np.full(2, block_size), paddings)
 
 
 @kernel("BatchToSpace")
-def batch_to_space(x: Value, crops: Const, *, block_size: int) -> Value:
+def batch_to_space(x: Value, crops: Sizes, *, block_size: int) -> Value:
     require_rank(x, 4, "input")
     return batch_to_space_nd(x, np.full(2, block_size), crops)
 

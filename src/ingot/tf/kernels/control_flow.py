@@ -11,6 +11,7 @@ from ingot.hlo import Value
 from ingot.tf.graph import branches as branching
 from ingot.tf.graph.loops import translate_loop
 from ingot.tf.kernels.host.loops import run_on_host
+from ingot.tf.kernels.operands import has_elements
 from ingot.tf.registry import Context, Function, kernel
 
 
@@ -23,7 +24,7 @@ def call(context: Context, arguments: list[Any], *, f: Function) -> list[Any]:
 def to_bool(condition: Value) -> Value:
     """A scalar is true unless it is zero, and any other tensor unless it is empty."""
     if condition.rank:
-        return hlo.constant(condition.size > 0)
+        return has_elements(condition)
     return condition if condition.dtype is hlo.pred else hlo.not_equal(condition, 0)
 
 

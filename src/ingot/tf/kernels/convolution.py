@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Shape, Value, Window
 from ingot.lib import convolution
-from ingot.tf.kernels.operands import require_rank, require_shape
+from ingot.tf.kernels.operands import require_rank, require_shape, size_array
 from ingot.tf.kernels.windows import Ints, Layout, read_sizes, sliding_window
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Context, Sizes, kernel
 
 
 @dataclass(frozen=True)
@@ -33,12 +31,13 @@ class _Geometry:
 
     def convolve(self, image: Value, filters: Value) -> Value:
         grouped, window, groups, shape = self._plan(image.shape, filters.shape)
-        if not image.size or not filters.size or 0 in shape:
-            return hlo.full(shape, 0, image.dtype)
+        zeros = hlo.full(shape, 0, image.dtype)
+        if any(map(hlo.is_empty, (image, filters, zeros))):
+            return zeros
         labels = self.layout.labels()
         return convolution.convolve(image, filters.reshape(grouped), window, labels, groups)
 
-    def image_gradient(self, sizes: Const, filters: Value, gradient: Value) -> Value:
+    def image_gradient(self, sizes: Sizes, filters: Value, gradient: Value) -> Value:
         shape = read_sizes("input_sizes", sizes, self.layout.rank)
         grouped, window, groups, result_shape = self._plan(shape, filters.shape)
         require_shape(gradient, result_shape, "the gradient")
@@ -46,7 +45,7 @@ class _Geometry:
             shape, filters.reshape(grouped), gradient, window, self.layout.labels(), groups
         )
 
-    def filter_gradient(self, image: Value, sizes: Const, gradient: Value) -> Value:
+    def filter_gradient(self, image: Value, sizes: Sizes, gradient: Value) -> Value:
         shape = read_sizes("filter_sizes", sizes, self.layout.rank)
         grouped, window, groups, result_shape = self._plan(image.shape, shape)
         require_shape(gradient, result_shape, "the gradient")
@@ -67,7 +66,7 @@ class _Geometry:
             inputs, outputs = 1, inputs * outputs
         if 0 in (*taps, inputs):
             raise Error(f"the filter {list(filters)} must not be empty")
-        groups = max(channels // inputs, 1)
+        groups = int(max(channels // inputs, 1))
         if channels % inputs or outputs % groups:
             raise Error(f"the channels of {shapes} do not divide into equal groups")
         window = sliding_window(
@@ -105,7 +104,7 @@ def conv_2d(
 @kernel("Conv2DBackpropInput", "DepthwiseConv2dNativeBackpropInput")
 def conv_2d_backprop_input(
     context: Context,
-    input_sizes: Const,
+    input_sizes: Sizes,
     filters: Value,
     gradient: Value,
     *,
@@ -122,7 +121,7 @@ def conv_2d_backprop_input(
         require_rank(filters, 4, "the filter")
         require_rank(gradient, 4, "the gradient")
         shape = geometry.layout.shape(gradient.shape[0], input_sizes.tolist(), filters.shape[2])
-        input_sizes = np.array(shape)
+        input_sizes = size_array(shape)
     return geometry.image_gradient(input_sizes, filters, gradient)
 
 
@@ -130,7 +129,7 @@ def conv_2d_backprop_input(
 def conv_2d_backprop_filter(
     context: Context,
     image: Value,
-    filter_sizes: Const,
+    filter_sizes: Sizes,
     gradient: Value,
     *,
     strides: Ints,
@@ -159,7 +158,7 @@ def conv_3d(
 
 @kernel("Conv3DBackpropInputV2")
 def conv_3d_backprop_input(
-    input_sizes: Const,
+    input_sizes: Sizes,
     filters: Value,
     gradient: Value,
     *,
@@ -175,7 +174,7 @@ def conv_3d_backprop_input(
 @kernel("Conv3DBackpropFilterV2")
 def conv_3d_backprop_filter(
     image: Value,
-    filter_sizes: Const,
+    filter_sizes: Sizes,
     gradient: Value,
     *,
     strides: Ints,

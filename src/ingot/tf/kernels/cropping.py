@@ -10,7 +10,7 @@ from ingot.tf.kernels.index_checks import check_each, check_range
 from ingot.tf.kernels.operands import require_rank, require_shape
 from ingot.tf.kernels.resize import choose, require_pixels, target_size
 from ingot.tf.kernels.windows import read_sizes
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Context, Sizes, kernel
 
 _IS_LINEAR = {"bilinear": True, "nearest": False}
 
@@ -34,14 +34,14 @@ def crop_and_resize(
     images: Value,
     boxes: Value,
     sources: Value,
-    size: Const,
+    size: Sizes,
     *,
     method: str = "bilinear",
     extrapolation_value: float = 0.0,
 ) -> Value:
     is_linear = choose("method", method, _IS_LINEAR)
     require_pixels(images)
-    if not boxes.size and not sources.size:
+    if hlo.is_empty(boxes) and hlo.is_empty(sources):
         return hlo.full([0, *target_size(size), images.shape[3]], 0, f32)
     _check_boxes(context, boxes, sources, images.shape[0])
     check_each(context, hlo.is_finite(boxes), boxes, "boxes", "is not finite")
@@ -56,7 +56,7 @@ def crop_and_resize_grad_image(
     gradient: Value,
     boxes: Value,
     sources: Value,
-    image_size: Const,
+    image_size: Sizes,
     *,
     T: DType,
     method: str = "bilinear",
@@ -65,7 +65,7 @@ def crop_and_resize_grad_image(
     shape = read_sizes("image_size", image_size, 4)
     require_pixels(zeros := hlo.full(shape, 0, T))
     _require_gradient(gradient, sources, shape)
-    if not boxes.size and not sources.size:
+    if hlo.is_empty(boxes) and hlo.is_empty(sources):
         return zeros
     _check_boxes(context, boxes, sources, shape[0])
     return warping.crop_gradient_of_images(gradient, shape, boxes, sources, is_linear).astype(T)
@@ -77,7 +77,7 @@ def crop_and_resize_grad_boxes(
 ) -> Value:
     require_pixels(images)
     _require_gradient(gradient, sources, images.shape)
-    if not boxes.size and not sources.size:
+    if hlo.is_empty(boxes) and hlo.is_empty(sources):
         return hlo.full([0, 4], 0, f32)
     _check_boxes(context, boxes, sources, images.shape[0])
     return warping.crop_gradient_of_boxes(gradient, images, boxes, sources)

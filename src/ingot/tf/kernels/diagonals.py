@@ -14,6 +14,8 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Shape, Value, s32, s64
+from ingot.hlo.sizes import greatest, is_static, least
+from ingot.lib.indexing import index_type, positions
 from ingot.tf.kernels.operands import (
     as_integer,
     as_integers,
@@ -21,7 +23,7 @@ from ingot.tf.kernels.operands import (
     require_rank,
     require_shape,
 )
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, Context, Sizes, kernel
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class _Band:
 
     @property
     def longest(self) -> int:
-        return min(self.rows + min(self.high, 0), self.columns - max(self.low, 0))
+        return least(self.rows + min(self.high, 0), self.columns - max(self.low, 0))
 
     @property
     def packed_shape(self) -> Shape:
@@ -50,7 +52,7 @@ class _Band:
     def unpack(self, packed: Value, outside: Value) -> Value:
         """Matrices that hold the packed diagonals, and `outside` elsewhere."""
         batch = packed.shape[: -len(self.packed_shape)]
-        if not packed.size:
+        if hlo.is_empty(packed):
             return hlo.broadcast_to(outside, (*batch, self.rows, self.columns))
         row, column = (hlo.iota(s32, [self.rows, self.columns], axis) for axis in (0, 1))
         diagonal = column - row
@@ -59,18 +61,18 @@ class _Band:
             by_column = hlo.pad_axis(packed, 0, -1, before, self.columns - before - self.longest)
             return hlo.select(hlo.equal(diagonal, self.low), by_column[..., None, :], outside)
         places = hlo.minimum(row, column) + self._indent(diagonal)
-        flat = packed.reshape([*batch, -1])
+        flat = packed.reshape([*batch, math.prod(self.packed_shape)])
         inside = hlo.take(flat, (self.high - diagonal) * self.longest + places, -1)
         return hlo.select((diagonal >= self.low) & (diagonal <= self.high), inside, outside)
 
     def pack(self, matrices: Value, padding: Value) -> Value:
         batch = matrices.shape[:-2]
-        if not matrices.size:
+        if hlo.is_empty(matrices):
             return hlo.full((*batch, *self.packed_shape), padding)
-        flat = matrices.reshape([*batch, -1])
+        flat = matrices.reshape([*batch, self.rows * self.columns])
         if self.low == self.high:
-            start = max(self.low, -self.low * self.columns)
-            return flat[..., start :: self.columns + 1][..., : self.longest]
+            start = self.low if self.low >= 0 else -self.low * self.columns
+            return _every(flat, start, self.columns + 1, self.longest)
         diagonal = self.high - hlo.iota(s32, self.packed_shape, 0)
         places = hlo.iota(s32, self.packed_shape, 1) - self._indent(diagonal)
         row, column = places - hlo.minimum(diagonal, 0), places + hlo.maximum(diagonal, 0)
@@ -85,6 +87,13 @@ class _Band:
         )
         is_right = ((diagonal >= 0) & above) | ((diagonal <= 0) & below)
         return hlo.select(is_right, self.longest - length, 0)
+
+
+def _every(x: Value, start: int, step: int, count: int) -> Value:
+    """`count` elements of the last axis, `step` apart. A slice's stride must be constant."""
+    if is_static(step):
+        return x[..., start::step][..., :count]
+    return hlo.take(x, positions(count).astype(index_type(x.shape[-1])) * step + start, -1)
 
 
 def _diagonal_range(k: np.ndarray | None) -> tuple[int, int]:
@@ -111,8 +120,8 @@ def matrix_diag(
     context: Context,
     packed: Value,
     k: Const | None = None,
-    num_rows: Const | None = None,
-    num_cols: Const | None = None,
+    num_rows: Sizes | None = None,
+    num_cols: Sizes | None = None,
     padding: Value | None = None,
     *,
     align: str = "RIGHT_LEFT",
@@ -123,9 +132,9 @@ def matrix_diag(
     rows = -1 if num_rows is None else as_integer(num_rows, "num_rows")
     columns = -1 if num_cols is None else as_integer(num_cols, "num_cols")
     if rows == columns == -1:
-        rows = columns = max(least_rows, least_columns)
+        rows = columns = greatest(least_rows, least_columns)
     rows, columns = least_rows if rows == -1 else rows, least_columns if columns == -1 else columns
-    if min(rows - least_rows, columns - least_columns) != 0:
+    if least(rows - least_rows, columns - least_columns) != 0:
         raise Error(
             f"diagonals {low} to {high} of a {rows} by {columns} matrix are not"
             f" {packed.shape[-1]} long"
@@ -172,7 +181,9 @@ def matrix_band_part(context: Context, x: Value, num_lower: Value, num_upper: Va
 
     def reach(count: Value, size: int, name: str) -> Value:
         require_rank(count, 0, name)
-        context.check(count.astype(s64) <= size, f"{name} must be at most {size}, but is ", count)
+        context.check(
+            count.astype(s64) <= size, f"{name} must be at most ", size, ", but is ", count
+        )
         return hlo.select(count < 0, size, count).astype(s32)
 
     lower = reach(num_lower, x.shape[-2], "num_lower")
@@ -193,4 +204,4 @@ def diag_part(x: Value) -> Value:
     half = x.shape[: x.rank // 2]
     if not half or x.shape != half * 2:
         raise Error(f"the shape must be the same sizes twice over, but is {list(x.shape)}")
-    return x.reshape([x.size])[:: math.prod(half) + 1].reshape(half)
+    return _every(x.reshape([x.size]), 0, math.prod(half) + 1, math.prod(half)).reshape(half)

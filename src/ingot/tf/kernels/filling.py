@@ -7,11 +7,11 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Value
-from ingot.hlo.sizes import ceil_divide, is_static
+from ingot.hlo.sizes import Size, ceil_divide, greatest, is_static, presume_at_most
 from ingot.lib.indexing import as_indices, positions
 from ingot.tf.kernels.offsets import distance
 from ingot.tf.kernels.operands import as_count, as_integer, as_sizes, require_rank
-from ingot.tf.registry import Const, Context, Sizes, kernel
+from ingot.tf.registry import Context, Sizes, kernel
 
 
 @kernel("Fill")
@@ -45,30 +45,57 @@ def range_(context: Context, start: Value, limit: Value, delta: Value) -> Value:
     step = context.constant(delta)[()]
     if step == 0:
         raise Error("delta must not be 0")
-    span = _span(context, start, limit)
-    if span < 0 if step > 0 else span > 0:
-        direction = "positive" if step > 0 else "negative"
-        raise Error(f"delta is {direction} ({step}), but limit - start is {span}")
-    count = np.ceil(span / step) if start.dtype.is_float else ceil_divide(abs(span), abs(int(step)))
+    span = _span(context, start, limit, step)
+    direction = f"delta is {'positive' if step > 0 else 'negative'} ({step}), but limit - start is "
+    if isinstance(span, Value):
+        context.check(span >= 0 if step > 0 else span <= 0, direction, span)
+        count = context.sizes(hlo.ceil(span / delta).astype(hlo.s64)).item()
+    elif isinstance(span, np.ndarray):
+        if span < 0 if step > 0 else span > 0:
+            raise Error(f"{direction}{span}")
+        count = np.ceil(span / step)
+    else:
+        length = span if step > 0 else -span
+        context.require_at_most(0, length, direction, span)
+        count = ceil_divide(
+            length if presume_at_most(0, length) else greatest(length, 0), abs(int(step))
+        )
     if is_static(count) and not count < 2**63:
         raise Error(f"a range cannot have {count} elements")
-    return positions(int(count) if is_static(count) else count).astype(start.dtype) * delta + start
+    counting = positions(int(count) if is_static(count) else count).astype(start.dtype)
+    is_plain = step == 1 and context.maybe_constant(start) == 0
+    return counting if is_plain else counting * delta + start
 
 
-def _span(context: Context, start: Value, limit: Value) -> int | np.floating:
-    """`limit - start`, which is all that the shape depends on."""
-    if start.dtype.is_float:
-        return context.constant(limit - start).flat[0]
-    known = distance(context, start, limit)
-    return (
-        context.sizes(limit.astype(hlo.s64) - start.astype(hlo.s64)).item()
-        if known is None
-        else known
-    )
+def _span(
+    context: Context, start: Value, limit: Value, step: np.ndarray
+) -> Size | np.ndarray | Value:
+    """`limit - start`, which is all that the shape depends on. Only a float may be a value."""
+    if not start.dtype.is_float:
+        known = distance(context, start, limit)
+        wide = limit.astype(hlo.s64) - start.astype(hlo.s64)
+        return context.sizes(wide).item() if known is None else known
+    if (constant := context.maybe_constant(limit - start)) is not None:
+        return constant
+    first, last = (_whole_number(context, x) for x in (start, limit))
+    if first is None or last is None or step.item() % 1:
+        return limit - start
+    return last - first
+
+
+def _whole_number(context: Context, x: Value) -> Size | None:
+    """The size that a float holds, if it is small enough for arithmetic on it to be exact."""
+    size: Size | None = None
+    if (known := context.maybe_constant(x)) is not None:
+        size = int(known) if float(known).is_integer() else None
+    elif isinstance(x, hlo.ops.Convert) and x.operand.dtype.is_integer:
+        size = context.translator.folder.size(x.operand)
+    most = 1 << (x.dtype.mantissa_bits - 1)
+    return size if size is not None and presume_at_most(abs(size), most) else None
 
 
 @kernel("LinSpace")
-def lin_space(start: Value, stop: Value, num: Const) -> Value:
+def lin_space(start: Value, stop: Value, num: Sizes) -> Value:
     require_rank(start, 0, "start")
     require_rank(stop, 0, "stop")
     count = as_integer(num, "num")

@@ -32,9 +32,9 @@ def _real_transform(x: Value, fft_type: str, lengths: Shape, needed: Shape) -> V
     if any(0 < have < need for have, need in zip(given, needed)):
         raise Error(f"fft_length {list(lengths)} needs the input {x.type} to end in {list(needed)}")
     x = (
-        hlo.slice(x, [0] * x.rank, batch + needed)
-        if x.size
-        else hlo.full(batch + needed, 0, x.dtype)
+        hlo.full(batch + needed, 0, x.dtype)
+        if 0 in given
+        else hlo.slice(x, [0] * x.rank, batch + needed)
     )
     return hlo.fft(x, fft_type, lengths)
 

@@ -6,10 +6,11 @@ import math
 
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo import Value, Window, f32
+from ingot.hlo import Value, Window, f32, f64
+from ingot.hlo.sizes import at_most, greatest
 from ingot.lib.precision import widen
 from ingot.lib.resampling import along
-from ingot.tf.kernels.operands import require_rank, require_shape
+from ingot.tf.kernels.operands import has_elements, require_rank, require_shape
 from ingot.tf.kernels.windows import Layout
 from ingot.tf.registry import Context, kernel
 
@@ -67,11 +68,12 @@ def fused_batch_norm(
     used_variance = channels.sum(centred * centred) / count if is_training else widen(variance)
     gain = hlo.rsqrt(used_variance + epsilon) * widen(scale)
     y = centred * channels.spread(gain) + channels.spread(widen(offset))
-    if not x.size:
-        mean = variance = hlo.full_like(scale, math.nan)
-    elif is_training:
+    if is_training:
+        unbiasing = hlo.constant(count, f64) / greatest(count - 1, 1)
         mean = moving_average(mean, used_mean)
-        variance = moving_average(variance, used_variance * (count / max(count - 1, 1)))
+        variance = moving_average(variance, used_variance * unbiasing.astype(wide.dtype))
+    if not at_most(1, x.size):
+        mean, variance = (hlo.select(has_elements(x), y, math.nan) for y in (mean, variance))
     statistics = [mean, variance, used_mean, used_variance]
     if context.op == "FusedBatchNormV3":
         statistics.append(hlo.constant(0.0))
@@ -105,7 +107,7 @@ def fused_batch_norm_grad(
         slope = correlation / (variance + epsilon) / channels.population
         gradient -= channels.spread(total / channels.population) + centred * channels.spread(slope)
     x_gradient = gradient * channels.spread(scale * inverse_deviation)
-    scale_gradient = correlation * inverse_deviation if x.size else correlation
+    scale_gradient = hlo.select(has_elements(x), correlation * inverse_deviation, correlation)
     return [x_gradient.astype(x.dtype), scale_gradient, total, *[hlo.full([0], 0, f32)] * 2]
 
 
@@ -113,7 +115,7 @@ def _sum_neighbours(x: Value, radius: int) -> Value:
     require_rank(x, 4, "the input")
     if radius < 0:
         raise Error(f"depth_radius must not be negative, but is {radius}")
-    radius = min(radius, x.shape[3])
+    radius = radius if radius <= x.shape[3] else int(x.shape[3])
     window = Window.of([1, 1, 1, 2 * radius + 1], pad=[(0, 0)] * 3 + [(radius, radius)])
     return hlo.reduce_window(x, 0, hlo.add, window)
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import Shape, Value
-from ingot.hlo.sizes import as_size
+from ingot.hlo.sizes import Size, as_size, is_static
 
 _RANK_NAMES = {0: "a scalar", 1: "a vector", 2: "a matrix"}
 
@@ -45,6 +48,16 @@ def require_one_shape(*operands: Value) -> None:
 def require_leading_shape(x: Value, shape: Shape, name: str) -> None:
     if x.shape[: len(shape)] != shape:
         raise Error(f"the shape of {name} must start with {list(shape)}, but is {list(x.shape)}")
+
+
+def has_elements(x: Value) -> Value:
+    """A scalar that says so, for an array whose size may depend on data."""
+    return hlo.constant(x.size, hlo.s64) > 0
+
+
+def size_array(sizes: Sequence[Size]) -> np.ndarray:
+    """A vector as a `Sizes` input has it."""
+    return np.array(sizes, np.int64 if is_static(*sizes) else object)
 
 
 def as_integer(constant: np.ndarray, name: str) -> int:

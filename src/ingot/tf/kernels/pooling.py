@@ -7,13 +7,17 @@ import math
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Shape, Value, Window, s64
+from ingot.hlo.sizes import is_static
 from ingot.lib import indexing, pooling
 from ingot.lib.constants import min_finite_value
 from ingot.lib.precision import widen
 from ingot.tf.kernels.index_checks import check_each, is_within
 from ingot.tf.kernels.operands import require_shape
 from ingot.tf.kernels.windows import Ints, Layout, read_sizes, sliding_window
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, Context, Sizes, kernel
+
+_LONG_WINDOW = 1024
+"""A longer one is trimmed even where that ties the code to the input's size."""
 
 
 def _window(
@@ -30,22 +34,20 @@ def _window(
     taps, steps = layout.steps("ksize", ksize), layout.steps("strides", strides)
     edges = layout.edges(padding, explicit_paddings)
     window = sliding_window(layout.spatial(shape), taps, steps, edges)
-    if any(max(amounts) >= size for amounts, size in zip(window.pad, taps)):
+    if padding == "EXPLICIT" and any(max(x) >= size for x, size in zip(window.pad, taps)):
         raise Error(f"the padding {list(window.pad)} must be less than the window {list(taps)}")
     return layout.over_all_axes(_trimmed(window, layout.spatial(shape)))
 
 
 def _trimmed(window: Window, shape: Shape) -> Window:
     """Drop the taps that only ever see padding, so that work is bounded by the input's size."""
-    counts = window.positions(shape)
-    if 0 in counts or 0 in shape:
-        return window
-    taps, pads = [], []
+    counts, taps, pads = window.positions(shape), list(window.size), list(window.pad)
     for axis, (low, high) in enumerate(window.pad):
-        front = max(low - (counts[axis] - 1) * window.stride[axis], 0)
-        back = max(window.size[axis] - low - shape[axis], 0)
-        taps.append(window.size[axis] - front - back)
-        pads.append((low - front, high - back))
+        is_worthwhile = is_static(shape[axis]) or (taps[axis] > _LONG_WINDOW and any(pads[axis]))
+        if is_worthwhile and counts[axis] and shape[axis]:
+            front = int(max(low - (counts[axis] - 1) * window.stride[axis], 0))
+            back = int(max(taps[axis] - low - shape[axis], 0))
+            taps[axis], pads[axis] = taps[axis] - front - back, (low - front, high - back)
     return Window.of(taps, window.stride, pads)
 
 
@@ -266,7 +268,7 @@ def avg_pool_3d(
 
 @kernel("AvgPoolGrad")
 def avg_pool_grad(
-    input_shape: Const,
+    input_shape: Sizes,
     gradient: Value,
     *,
     ksize: Ints,
@@ -282,7 +284,7 @@ def avg_pool_grad(
 
 @kernel("AvgPool3DGrad")
 def avg_pool_3d_grad(
-    input_shape: Const,
+    input_shape: Sizes,
     gradient: Value,
     *,
     ksize: Ints,

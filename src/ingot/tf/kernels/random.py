@@ -15,11 +15,12 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Kind, Operand, Shape, Value, f32, s32, s64, u64
 from ingot.hlo.ops.random import PHILOX, THREE_FRY, as_width
+from ingot.hlo.sizes import ceil_divide
 from ingot.lib import random
 from ingot.lib.random import Stream
 from ingot.lib.random.distributions import WORDS_RESERVED
-from ingot.tf.kernels.operands import as_count, as_sizes, require_rank, require_shape
-from ingot.tf.registry import Const, Context, Variable, kernel
+from ingot.tf.kernels.operands import as_count, as_sizes, has_elements, require_rank, require_shape
+from ingot.tf.registry import Const, Context, Sizes, Variable, kernel
 
 _PHILOX_ID = 1
 _ALGORITHMS = {_PHILOX_ID: PHILOX, 2: THREE_FRY, 3: PHILOX}
@@ -98,25 +99,25 @@ def _register(
     default = f32 if kind is Kind.FLOAT else u64
 
     @kernel(stateless)
-    def seeded(sizes: Const, seed: Value, *, dtype: DType = default) -> Value:
+    def seeded(sizes: Sizes, seed: Value, *, dtype: DType = default) -> Value:
         return draw(_seeded_stream(seed), _shape(sizes), _require_kind(dtype, kind))
 
     @kernel(f"{stateless}V2")
     def keyed(
-        sizes: Const, key: Value, counter: Value, algorithm: Const, *, dtype: DType = default
+        sizes: Sizes, key: Value, counter: Value, algorithm: Const, *, dtype: DType = default
     ) -> Value:
         stream = _keyed_stream(key, counter, algorithm)
         return draw(stream, _shape(sizes), _require_kind(dtype, kind))
 
     @kernel(of_generator)
     def generated(
-        state: Variable, algorithm: Const, sizes: Const, *, dtype: DType = default
+        state: Variable, algorithm: Const, sizes: Sizes, *, dtype: DType = default
     ) -> Value:
         shape = _shape(sizes)
         return draw(_generator_stream(state, algorithm, shape), shape, _require_kind(dtype, kind))
 
     def stateful(
-        context: Context, sizes: Const, *, dtype: DType, seed: int = 0, seed2: int = 0
+        context: Context, sizes: Sizes, *, dtype: DType, seed: int = 0, seed2: int = 0
     ) -> Value:
         shape = _shape(sizes)
         stream = _node_stream(context, seed, seed2, math.prod(shape) * WORDS_RESERVED)
@@ -149,20 +150,20 @@ _register(
 def _integers(context: Context, stream: Stream, shape: Shape, low: Value, high: Value) -> Value:
     require_rank(low, 0, "minval")
     require_rank(high, 0, "maxval")
-    if math.prod(shape):
-        context.check(low < high, "minval ", low, " must be less than maxval ", high)
+    is_valid = (low < high) | ~has_elements(hlo.full(shape, 0))
+    context.check(is_valid, "minval ", low, " must be less than maxval ", high)
     return random.integers(stream, shape, low, high)
 
 
 @kernel("StatelessRandomUniformInt")
-def seeded_integers(context: Context, sizes: Const, seed: Value, low: Value, high: Value) -> Value:
+def seeded_integers(context: Context, sizes: Sizes, seed: Value, low: Value, high: Value) -> Value:
     return _integers(context, _seeded_stream(seed), _shape(sizes), low, high)
 
 
 @kernel("StatelessRandomUniformIntV2")
 def keyed_integers(
     context: Context,
-    sizes: Const,
+    sizes: Sizes,
     key: Value,
     counter: Value,
     algorithm: Const,
@@ -174,7 +175,7 @@ def keyed_integers(
 
 @kernel("StatefulUniformInt")
 def generated_integers(
-    context: Context, state: Variable, algorithm: Const, sizes: Const, low: Value, high: Value
+    context: Context, state: Variable, algorithm: Const, sizes: Sizes, low: Value, high: Value
 ) -> Value:
     shape = _shape(sizes)
     return _integers(context, _generator_stream(state, algorithm, shape), shape, low, high)
@@ -182,7 +183,7 @@ def generated_integers(
 
 @kernel("RandomUniformInt")
 def stateful_integers(
-    context: Context, sizes: Const, low: Value, high: Value, *, seed: int = 0, seed2: int = 0
+    context: Context, sizes: Sizes, low: Value, high: Value, *, seed: int = 0, seed2: int = 0
 ) -> Value:
     shape = _shape(sizes)
     stream = _node_stream(context, seed, seed2, math.prod(shape) * WORDS_RESERVED)
@@ -197,7 +198,7 @@ def _sample_count(logits: Value, count: np.ndarray) -> int:
 
 @kernel("StatelessMultinomial")
 def seeded_multinomial(
-    logits: Value, samples: Const, seed: Value, *, output_dtype: DType = s64
+    logits: Value, samples: Sizes, seed: Value, *, output_dtype: DType = s64
 ) -> Value:
     count = _sample_count(logits, samples)
     return random.categorical(_seeded_stream(seed), logits, count).astype(output_dtype)
@@ -207,14 +208,14 @@ def seeded_multinomial(
 def multinomial(
     context: Context,
     logits: Value,
-    samples: Const,
+    samples: Sizes,
     *,
     seed: int = 0,
     seed2: int = 0,
     output_dtype: DType = s64,
 ) -> Value:
     count = _sample_count(logits, samples)
-    reserved = logits.shape[0] * math.ceil(count / 4) * 8
+    reserved = logits.shape[0] * ceil_divide(count, 4) * 8
     stream = _node_stream(context, seed, seed2, reserved * WORDS_RESERVED)
     return random.categorical(stream, logits, count).astype(output_dtype)
 
@@ -231,7 +232,7 @@ def _normal_between(context: Context, stream: Stream, shape: Shape, *parameters:
 @kernel("StatelessParameterizedTruncatedNormal")
 def seeded_normal_between(
     context: Context,
-    sizes: Const,
+    sizes: Sizes,
     seed: Value,
     mean: Value,
     deviation: Value,
@@ -244,7 +245,7 @@ def seeded_normal_between(
 @kernel("ParameterizedTruncatedNormal")
 def stateful_normal_between(
     context: Context,
-    sizes: Const,
+    sizes: Sizes,
     mean: Value,
     deviation: Value,
     low: Value,
@@ -270,18 +271,18 @@ def _gamma(stream: Stream, shape: Shape, alpha: Value) -> Value:
 
 
 @kernel("StatelessRandomGammaV2")
-def seeded_gamma(sizes: Const, seed: Value, alpha: Value) -> Value:
+def seeded_gamma(sizes: Sizes, seed: Value, alpha: Value) -> Value:
     return _gamma(_seeded_stream(seed), _shape(sizes), alpha)
 
 
 @kernel("StatelessRandomGammaV3")
-def keyed_gamma(sizes: Const, key: Value, counter: Value, algorithm: Const, alpha: Value) -> Value:
+def keyed_gamma(sizes: Sizes, key: Value, counter: Value, algorithm: Const, alpha: Value) -> Value:
     return _gamma(_keyed_stream(key, counter, algorithm), _shape(sizes), alpha)
 
 
 @kernel("RandomGamma")
 def stateful_gamma(
-    context: Context, sizes: Const, alpha: Value, *, seed: int = 0, seed2: int = 0
+    context: Context, sizes: Sizes, alpha: Value, *, seed: int = 0, seed2: int = 0
 ) -> Value:
     shape = _shape(sizes) + alpha.shape
     stream = _node_stream(context, seed, seed2, math.prod(shape) * WORDS_RESERVED)
@@ -292,7 +293,7 @@ def stateful_gamma(
 def shuffle(context: Context, x: Value, *, seed: int = 0, seed2: int = 0) -> Value:
     if x.size <= 1 or x.shape[0] <= 1:
         return x
-    stream = _node_stream(context, seed, seed2, math.ceil((x.shape[0] - 1) / 4))
+    stream = _node_stream(context, seed, seed2, ceil_divide(x.shape[0] - 1, 4))
     return hlo.take(x, random.permutation(stream, x.shape[0]))
 
 
@@ -328,6 +329,6 @@ def read_and_skip(state: Variable, algorithm: Const, delta: Value) -> Value:
 
 @kernel("XlaRngBitGenerator", outputs=("output_key", "output"))
 def rng_bit_generator(
-    algorithm: Const, state: Value, sizes: Const, *, dtype: DType = u64
+    algorithm: Const, state: Value, sizes: Sizes, *, dtype: DType = u64
 ) -> list[Value]:
     return list(hlo.rng_bit_generator(state, dtype, _shape(sizes), _algorithm(algorithm)))

@@ -11,7 +11,7 @@ from ingot.hlo import DType, Shape, Value, f64, s64, u64
 from ingot.hlo.sizes import greatest
 from ingot.lib.precision import halves_in_f32
 from ingot.tf.kernels.operands import require_rank
-from ingot.tf.registry import Const, kernel
+from ingot.tf.registry import Const, Context, kernel
 
 
 def _mean(x: Value, axes: Shape) -> Value:
@@ -58,21 +58,20 @@ def _one_axis(x: Value, axis: np.ndarray) -> int:
     return hlo.wrap_axis(int(axis), x.rank)
 
 
-def _searched_axis(x: Value, dimension: np.ndarray) -> int:
+def _searched_axis(context: Context, x: Value, dimension: np.ndarray) -> int:
     axis = _one_axis(x, dimension)
-    if not x.shape[axis]:
-        raise Error(f"axis {axis} of {x.type} is empty")
+    context.require_at_most(1, x.shape[axis], f"axis {axis} of ", x.type, " is empty")
     return axis
 
 
 @kernel("ArgMax")
-def arg_max(x: Value, dimension: Const, *, output_type: DType = s64) -> Value:
-    return hlo.argmax(x, _searched_axis(x, dimension), output_type)
+def arg_max(context: Context, x: Value, dimension: Const, *, output_type: DType = s64) -> Value:
+    return hlo.argmax(x, _searched_axis(context, x, dimension), output_type)
 
 
 @kernel("ArgMin")
-def arg_min(x: Value, dimension: Const, *, output_type: DType = s64) -> Value:
-    return hlo.argmin(x, _searched_axis(x, dimension), output_type)
+def arg_min(context: Context, x: Value, dimension: Const, *, output_type: DType = s64) -> Value:
+    return hlo.argmin(x, _searched_axis(context, x, dimension), output_type)
 
 
 def _log_add_exp(x: Value, y: Value) -> Value:

@@ -7,6 +7,7 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, s64
+from ingot.hlo.sizes import greatest
 from ingot.lib.indexing import as_indices
 from ingot.tf.kernels.index_checks import check_range
 from ingot.tf.kernels.operands import as_integers, require_least_rank, require_shape
@@ -36,7 +37,7 @@ def reverse_by_mask(x: Value, dims: Const) -> Value:
 
 @kernel("ReverseV2")
 def reverse(x: Value, axis: Const) -> Value:
-    if x.rank == 0 or x.size == 0:  # TensorFlow does not look at the axes of these.
+    if x.rank == 0 or hlo.is_empty(x):  # TensorFlow does not look at the axes of these.
         return x
     axes = hlo.wrap_axes(as_integers(axis, "axis"), x.rank)
     if len(set(axes)) != len(axes):
@@ -53,7 +54,7 @@ def reverse_sequence(
     batch, steps = x.shape[batch_dim], x.shape[seq_dim]
     require_shape(seq_lengths, (batch,), "seq_lengths")
     check_range(context, seq_lengths, steps + 1, "seq_lengths")
-    if not x.size:
+    if hlo.is_empty(x):
         return x
     lengths = seq_lengths[:, None]
     step = hlo.iota(lengths.dtype, [batch, steps], 1)
@@ -68,11 +69,11 @@ def roll(context: Context, x: Value, shift: Value, axis: Const) -> Value:
     require_least_rank(x, 1, "input")
     require_shape(shift, axis.shape, "shift")
     axes = hlo.wrap_axes(as_integers(axis, "axis"), x.rank)
-    if not x.size:
+    if hlo.is_empty(x):
         return x
     for along, amount in zip(axes, shift.reshape([-1]).astype(s64)):
-        size = x.shape[along]
-        start = (size - amount % size) % size
+        size, period = x.shape[along], greatest(x.shape[along], 1)
+        start = (size - amount % period) % period
         if (known := context.maybe_constant(start)) is None:
             x = hlo.dynamic_slice_axis(hlo.concatenate([x, x], along), along, start, size)
         elif cut := int(known):

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Shape, Value, f32
+from ingot.hlo.sizes import hint, same
 from ingot.lib import filters, warping
 from ingot.lib.precision import widen
-from ingot.lib.resampling import Taps, resample
+from ingot.lib.resampling import Taps, resample, resample_gradient
 from ingot.lib.resize import Grid, resize_linearly
 from ingot.tf.kernels.operands import require_rank, require_shape
 from ingot.tf.kernels.windows import NHWC, read_sizes, require_short
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Context, Sizes, kernel
 
 _Choice = TypeVar("_Choice")
 
@@ -56,11 +58,11 @@ def _grids(images: Value, size: Shape, corners: bool, centers: bool) -> dict[int
     return {
         axis: Grid(images.shape[axis], count, corners, centers)
         for axis, count in zip(NHWC.spatial_axes, size)
-        if count != images.shape[axis]
+        if not same(count, images.shape[axis])
     }
 
 
-def target_size(size: Const) -> Shape:
+def target_size(size: Sizes) -> Shape:
     sizes = read_sizes("the size", size, 2, least=1)
     require_short(sizes, "the size")
     return sizes
@@ -77,14 +79,15 @@ def _gradient(
 ) -> Value:
     require_rank(gradient, 4, "the gradient")
     grids = _grids(original, NHWC.spatial(gradient.shape), corners, centers)
-    result = _resize(gradient, grids, lambda grid: method(grid).transposed(grid.inputs))
-    require_shape(original, result.shape, "the original image")
-    return result.astype(original.dtype)
+    for axis, grid in grids.items():
+        gradient = resample_gradient(gradient, axis, method(grid), grid.inputs)
+    require_shape(original, gradient.shape, "the original image")
+    return gradient.astype(original.dtype)
 
 
 @kernel("ResizeNearestNeighbor")
 def resize_nearest_neighbor(
-    images: Value, size: Const, *, align_corners: bool = False, half_pixel_centers: bool = False
+    images: Value, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     grids = _grids(images, target_size(size), align_corners, half_pixel_centers)
     return _resize(images, grids, Grid.nearest)
@@ -92,28 +95,28 @@ def resize_nearest_neighbor(
 
 @kernel("ResizeBilinear")
 def resize_bilinear(
-    images: Value, size: Const, *, align_corners: bool = False, half_pixel_centers: bool = False
+    images: Value, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     grids, x = (
         _grids(images, target_size(size), align_corners, half_pixel_centers),
         images.astype(f32),
     )
     # Picking columns is the costlier pass, so it runs when there are fewer rows.
-    for axis in sorted(grids, reverse=int(size[0]) > images.shape[1]):
+    for axis in sorted(grids, reverse=hint(size.item(0)) > hint(images.shape[1])):
         x = resize_linearly(x, axis, grids[axis])
     return x
 
 
 @kernel("ResizeBicubic")
 def resize_bicubic(
-    images: Value, size: Const, *, align_corners: bool = False, half_pixel_centers: bool = False
+    images: Value, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     grids = _grids(images, target_size(size), align_corners, half_pixel_centers)
     return _resize(images.astype(f32), grids, Grid.cubic)
 
 
 @kernel("ResizeArea")
-def resize_area(images: Value, size: Const, *, align_corners: bool = False) -> Value:
+def resize_area(images: Value, size: Sizes, *, align_corners: bool = False) -> Value:
     return _resize(
         images.astype(f32), _grids(images, target_size(size), align_corners, False), Grid.area
     )
@@ -121,7 +124,7 @@ def resize_area(images: Value, size: Const, *, align_corners: bool = False) -> V
 
 @kernel("ResizeNearestNeighborGrad")
 def resize_nearest_neighbor_grad(
-    gradient: Value, size: Const, *, align_corners: bool = False, half_pixel_centers: bool = False
+    gradient: Value, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     require_rank(gradient, 4, "the gradient")
     shape = NHWC.shape(gradient.shape[0], target_size(size), gradient.shape[3])
@@ -146,7 +149,7 @@ def resize_grad(
 def scale_and_translate(
     context: Context,
     images: Value,
-    size: Const,
+    size: Sizes,
     scale: Value,
     translation: Value,
     *,
@@ -161,12 +164,13 @@ def scale_and_translate(
         hlo.reduce_all(scale > 0), "scale must be positive, but is ", scale[0], " by ", scale[1]
     )
     stretch = hlo.maximum(1 / scale, 1) if antialias else hlo.full_like(scale, 1)
-    reach = hlo.ceil(hlo.minimum(stretch * filter.radius, max(images.shape)))
-    reaches = context.constant(reach.astype(hlo.s32)).tolist()
     x = images.astype(f32)
     for at, count in enumerate(target_size(size)):
+        length = images.shape[at + 1]
+        radius = hlo.ceil(hlo.minimum(stretch[at] * filter.radius, length)).astype(hlo.s32)
+        reach = context.size(radius, length) if antialias else math.ceil(filter.radius)
         x = filters.scale_axis(
-            x, at + 1, count, scale[at], translation[at], filter, stretch[at], reaches[at]
+            x, at + 1, count, scale[at], translation[at], filter, stretch[at], reach
         )
     return x
 
@@ -175,7 +179,7 @@ def scale_and_translate(
 def image_projective_transform(
     images: Value,
     transforms: Value,
-    size: Const,
+    size: Sizes,
     fill: Value | None = None,
     *,
     interpolation: str,

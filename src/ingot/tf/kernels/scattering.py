@@ -14,7 +14,7 @@ from ingot.tf.kernels.index_checks import (
     ignores_bad_indices,
 )
 from ingot.tf.kernels.operands import as_sizes, require_least_rank, require_shape
-from ingot.tf.registry import Const, Context, Variable, kernel
+from ingot.tf.registry import Context, Sizes, Variable, kernel
 
 
 def _add(old: Value, new: Value) -> Value:
@@ -42,7 +42,7 @@ def _combiner(op: str) -> Combiner:
 
 @kernel("ScatterNd")
 def scatter_nd(
-    context: Context, indices: Value, updates: Value, shape: Const, *, bad_indices_policy: str = ""
+    context: Context, indices: Value, updates: Value, shape: Sizes, *, bad_indices_policy: str = ""
 ) -> Value:
     zeros = hlo.full(as_sizes(shape, "shape"), 0, updates.dtype)
     return _scatter_nd(context, zeros, indices, updates, _add, bad_indices_policy)
@@ -81,7 +81,7 @@ def variable_scatter(
     if updates.rank:
         require_shape(updates, indices.shape + x.shape[1:], "unless it is a scalar, updates")
     check_range(context, indices, x.shape[0], "indices")
-    if combiner is hlo.divide and x.dtype.is_integer and indices.size:
+    if combiner is hlo.divide and x.dtype.is_integer and not hlo.is_empty(indices):
         check_each(context, hlo.not_equal(updates, 0), updates, "updates", "is not a divisor")
     variable.write(indexing.scatter_rows(x, indices, updates, combiner))
     return variable if variable.is_reference else None
@@ -91,9 +91,9 @@ def _scatter_nd(
     context: Context, x: Value, indices: Value, updates: Value, combiner: Combiner, policy: str
 ) -> Value:
     require_least_rank(indices, 1, "indices")
-    if not indices.size and not updates.size:
+    if hlo.is_empty(indices) and hlo.is_empty(updates):
         return x
-    if not x.size:
+    if hlo.is_empty(x) and indices.size:
         raise Error(f"there is nowhere to put updates in the empty {x.type}")
     depth = indices.shape[-1]
     require_least_rank(x, depth, "for these indices, the output")

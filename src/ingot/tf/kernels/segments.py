@@ -17,7 +17,7 @@ from ingot.tf.kernels.operands import (
     require_rank,
     require_shape,
 )
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Context, Sizes, kernel
 
 _COMBINERS: dict[str, Combiner] = {
     "Sum": hlo.add,
@@ -51,13 +51,13 @@ def _combine(data: Value, ids: Value, count: int, reduction: str, initial: Value
 
 @kernel(*(f"UnsortedSegment{word}" for word in _COMBINERS))
 @kernel(*(f"Segment{word}V2" for word in _COMBINERS))
-def unsorted_segment(context: Context, data: Value, ids: Value, num_segments: Const) -> Value:
+def unsorted_segment(context: Context, data: Value, ids: Value, num_segments: Sizes) -> Value:
     """Rows with a negative identifier are dropped."""
     count, reduction = as_count(num_segments, "num_segments"), _reduction_of(context.op)
     require_leading_shape(data, ids.shape, "data")
-    if data.size:
+    if not hlo.is_empty(data):
         is_below = as_indices(ids, count) < count
-        check_each(context, is_below, ids, "segment_ids", f"is not in [0, {count})")
+        check_each(context, is_below, ids, "segment_ids", "is not in [0, ", count, ")")
     initial = _identity(reduction, data.dtype)
     if reduction in ("Min", "Max") and data.dtype.is_float:
         initial = hlo.sign(initial) * data.dtype.largest
@@ -73,7 +73,7 @@ def sorted_segment(context: Context, data: Value, ids: Value) -> Value:
 
 @kernel(*SPARSE_OPS)
 def sparse_segment(
-    context: Context, data: Value, indices: Value, ids: Value, num_segments: Const | None = None
+    context: Context, data: Value, indices: Value, ids: Value, num_segments: Sizes | None = None
 ) -> Value:
     require_least_rank(data, 1, "data")
     require_rank(indices, 1, "indices")
@@ -85,12 +85,11 @@ def sparse_segment(
 
 
 def _sorted_segments(context: Context, data: Value, ids: Value, count: int | None) -> Value:
-    """Without a count, the last identifier decides it. Nothing bounds that, so it specialises."""
+    """Without a count, the last identifier decides it."""
+    previous = hlo.pad_axis(ids, hlo.extreme(ids.dtype, highest=False), 0, 1, -1)
+    check_each(context, ids >= previous, ids, "segment_ids", "is out of order")
     if count is None:
-        count = max(int(context.constant(ids[-1])) + 1, 0) if ids.size else 0
-    if ids.size:
-        previous = hlo.concatenate([ids[:1], ids[:-1]])
-        check_each(context, ids >= previous, ids, "segment_ids", "is out of order")
+        count = context.sizes(hlo.maximum(hlo.reduce_max(ids).astype(s64), -1) + 1).item()
     check_range(context, ids, count, "segment_ids")
     reduction = _reduction_of(context.op)
     base = reduction if reduction in _COMBINERS else "Sum"
@@ -105,7 +104,7 @@ def _sorted_segments(context: Context, data: Value, ids: Value, count: int | Non
 
 
 @kernel("Bincount")
-def bincount(context: Context, values: Value, size: Const, weights: Value) -> Value:
+def bincount(context: Context, values: Value, size: Sizes, weights: Value) -> Value:
     if weights.size:
         require_shape(weights, values.shape, "unless it is empty, weights")
     flat = values.reshape([values.size]), weights.reshape([weights.size])
@@ -114,7 +113,7 @@ def bincount(context: Context, values: Value, size: Const, weights: Value) -> Va
 
 @kernel("DenseBincount")
 def dense_bincount(
-    context: Context, values: Value, size: Const, weights: Value, *, binary_output: bool = False
+    context: Context, values: Value, size: Sizes, weights: Value, *, binary_output: bool = False
 ) -> Value:
     """Values beyond the last bin are dropped. Each row of a matrix has bins of its own."""
     count = as_count(size, "size")

@@ -10,13 +10,13 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Shape, Value, s32
 from ingot.hlo.sizes import exact_quotient, is_static, same
-from ingot.tf.kernels.operands import as_integer, as_integers, as_sizes, require_rank
+from ingot.tf.kernels.operands import as_integer, as_integers, as_sizes, require_rank, size_array
 from ingot.tf.registry import Const, Sizes, kernel
 
 
 @kernel("Shape")
 def shape_of(x: Value, *, out_type: DType = s32) -> Value:
-    return hlo.constant(np.array(x.shape, np.int64 if is_static(*x.shape) else object), out_type)
+    return hlo.constant(size_array(x.shape), out_type)
 
 
 @kernel("ShapeN")
@@ -100,9 +100,7 @@ def broadcast_to(x: Value, shape: Sizes) -> Value:
 
 @kernel("BroadcastArgs")
 def broadcast_args(first: Sizes, second: Sizes, *, T: DType = s32) -> Value:
-    return hlo.constant(
-        np.array(_broadcast(first, second), object if first.size + second.size else int), T
-    )
+    return hlo.constant(size_array(_broadcast(first, second)), T)
 
 
 @kernel("BroadcastGradientArgs", outputs=("r0", "r1"))

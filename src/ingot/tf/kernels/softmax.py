@@ -53,12 +53,9 @@ def sparse_cross_entropy(context: Context, logits: Value, labels: Value) -> tupl
             f"but are {logits.type} for the labels {labels.type}"
         )
     classes = logits.shape[1]
-    if labels.size:
-        least, most = hlo.reduce_min(labels), hlo.reduce_max(labels)
-        worst = hlo.select(least < 0, least, most).astype(s64)
-        context.check(
-            (worst >= 0) & (worst < classes), "label ", worst, f" is not in [0, {classes})"
-        )
+    least, most = (extreme(labels).astype(s64) for extreme in (hlo.reduce_min, hlo.reduce_max))
+    worst = hlo.select(least < 0, least, most)
+    context.check((least >= 0) & (most < classes), "label ", worst, " is not in [0, ", classes, ")")
     parts = _Softmax(logits)
     is_label = hlo.equal(hlo.iota(s32, logits.shape, 1), labels.astype(s32)[:, None])
     loss = parts.log_total[:, 0] - hlo.reduce_sum(hlo.select(is_label, parts.shifted, 0), -1)

@@ -21,11 +21,11 @@ from ingot.tf.kernels.operands import (
     require_rank,
     require_shape,
 )
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, Context, Sizes, kernel
 
 
 @kernel("TopKV2", outputs=("values", "indices"))
-def top_k(x: Value, k: Const, *, index_type: DType = s32) -> tuple[Value, Value]:
+def top_k(x: Value, k: Sizes, *, index_type: DType = s32) -> tuple[Value, Value]:
     values, indices = _best(x, as_integer(k, "k"), largest=True)
     return values, indices.astype(index_type)
 
@@ -72,7 +72,7 @@ def _best(x: Value, k: int, largest: bool) -> tuple[Value, Value]:
     if not 0 <= k <= x.shape[-1]:
         raise Error(f"k is {k}, but the last dimension of {x.type} holds {x.shape[-1]}")
     values, indices = hlo.top_k(sort_key(x), k, largest)
-    if x.dtype.is_float and x.size:  # The keys have lost the signs of zeros.
+    if x.dtype.is_float and not hlo.is_empty(x):  # The keys have lost the signs of zeros.
         values = hlo.take(x, indices, -1, batch_dims=x.rank - 1)
     return values, indices
 
@@ -94,7 +94,7 @@ def in_top_k(predictions: Value, targets: Value, k: Value) -> Value:
     require_rank(predictions, 2, "predictions")
     require_shape(targets, predictions.shape[:1], "targets")
     require_rank(k, 0, "k")
-    if not predictions.size:
+    if hlo.is_empty(predictions):
         return hlo.full(targets.shape, False)
     wanted = hlo.take(predictions, targets[:, None], axis=1, batch_dims=1)
     better = hlo.reduce_sum((predictions > wanted).astype(s32), 1)
@@ -151,14 +151,14 @@ def invert_permutation(context: Context, x: Value) -> Value:
 
 
 @kernel("UnravelIndex")
-def unravel_index(context: Context, indices: Value, dims: Const) -> Value:
+def unravel_index(context: Context, indices: Value, dims: Sizes) -> Value:
     require_rank(dims, 1, "dims")
     if indices.rank:
         require_rank(indices, 1, "unless it is a scalar, indices")
     shape = as_sizes(dims, "dims")
-    if not 0 < math.prod(shape) <= np.iinfo(dims.dtype).max:
+    if not 0 < math.prod(shape) <= np.iinfo(indices.dtype.numpy).max:
         raise Error(
-            f"dims {list(shape)} must hold some elements, and no more than {dims.dtype} counts"
+            f"dims {list(shape)} must hold some elements, and no more than {indices.dtype} counts"
         )
     check_range(context, indices, math.prod(shape), "indices")
     if not shape:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, s32, s64
 from ingot.lib import indexing
 from ingot.tf.kernels.index_checks import check_coordinates, check_each, check_range
-from ingot.tf.kernels.operands import as_count, as_sizes, require_rank, require_shape
+from ingot.tf.kernels.operands import as_count, as_sizes, require_rank, require_shape, size_array
 from ingot.tf.kernels.shapes import resolve_shape
 from ingot.tf.registry import Context, Sizes, kernel
 
@@ -56,7 +54,7 @@ def sparse_reshape(indices: Value, old_shape: Sizes, new_shape: Sizes) -> tuple[
             raise Error(f"the empty shape {list(old)} cannot hold {indices.shape[0]} elements")
         columns = indexing.unravel(indexing.ravel(indices, old), new)
         indices = hlo.stack(columns, 1) if columns else indices[:, :0]
-    return indices, hlo.constant(np.array(new, object if new else int), s64)
+    return indices, hlo.constant(size_array(new), s64)
 
 
 @kernel(

@@ -10,7 +10,7 @@ from ingot.lib.precision import widen
 from ingot.tf.kernels import binary
 from ingot.tf.kernels.index_checks import check_coordinates, check_range
 from ingot.tf.kernels.operands import as_integers, as_sizes, require_rank, require_shape
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, Context, Sizes, kernel
 
 
 def _require_entries(indices: Value, values: Value, rank: int) -> None:
@@ -18,7 +18,7 @@ def _require_entries(indices: Value, values: Value, rank: int) -> None:
     require_shape(indices, (values.shape[0], rank), "the indices")
 
 
-def _checked_shape(context: Context, indices: Value, values: Value, sizes: Const) -> Shape:
+def _checked_shape(context: Context, indices: Value, values: Value, sizes: Sizes) -> Shape:
     shape = as_sizes(sizes, "the dense shape")
     _require_entries(indices, values, len(shape))
     check_coordinates(context, indices, shape, "indices")
@@ -30,7 +30,7 @@ def matmul(
     context: Context,
     indices: Value,
     values: Value,
-    sizes: Const,
+    sizes: Sizes,
     dense: Value,
     *,
     adjoint_a: bool = False,
@@ -51,7 +51,7 @@ def matmul(
 
 @kernel("SparseTensorDenseAdd")
 def add_to_dense(
-    context: Context, indices: Value, values: Value, sizes: Const, dense: Value
+    context: Context, indices: Value, values: Value, sizes: Sizes, dense: Value
 ) -> Value:
     require_shape(dense, _checked_shape(context, indices, values, sizes), "b")
     return indexing.scatter_nd(dense, indices, values, hlo.add)
@@ -59,7 +59,7 @@ def add_to_dense(
 
 @kernel("SparseDenseCwiseAdd", "SparseDenseCwiseMul", "SparseDenseCwiseDiv")
 def at_entries(
-    context: Context, indices: Value, values: Value, sizes: Const, dense: Value
+    context: Context, indices: Value, values: Value, sizes: Sizes, dense: Value
 ) -> Value:
     """The dense side is broadcast to the sparse one, and read only where that has entries."""
     shape = _checked_shape(context, indices, values, sizes)
@@ -79,7 +79,7 @@ def reduce(
     context: Context,
     indices: Value,
     values: Value,
-    sizes: Const,
+    sizes: Sizes,
     axes: Const,
     *,
     keep_dims: bool = False,

@@ -1,9 +1,14 @@
-"""`XlaCallModule`, which holds a whole JAX program as StableHLO. jaxlib turns that into HLO."""
+"""`XlaCallModule`, which holds a whole JAX program as StableHLO.
+
+jaxlib turns that into HLO for fixed sizes. Symbolic sizes need `tf.stablehlo`, and a module that
+holds something which that lacks is specialised on its sizes.
+"""
 
 from __future__ import annotations
 
 import functools
 import io
+from contextlib import suppress
 from typing import Any
 
 from ingot import hlo
@@ -12,6 +17,9 @@ from ingot.hlo import ArrayType, Value
 from ingot.hlo.text.jaxlib_modules import read_module
 from ingot.tf.host.declaring import optional_module
 from ingot.tf.registry import Context, kernel
+from ingot.tf.stablehlo.instructions import element_name
+from ingot.tf.stablehlo.reader import Reader
+from ingot.tf.stablehlo.rules import RULES
 
 
 @kernel("XlaCallModule")
@@ -28,6 +36,7 @@ def call_module(
     if names and "CPU" not in names and "platform" not in disabled_checks:
         raise UnsupportedError(f"it was exported for {', '.join(names)}; export it for the CPU too")
     ir, stablehlo, sdy, _, bridge = _jaxlib()
+    are_checked = "shape_assertions" not in disabled_checks
     try:
         with ir.Context() as dialects:
             stablehlo.register_dialect(dialects)
@@ -38,13 +47,17 @@ def call_module(
                 dtype = hlo.s64 if str(first) == "tensor<i64>" else hlo.s32
                 position = names.index("CPU") if "CPU" in names else 0
                 arguments = [hlo.constant(position, dtype), *arguments]
+            if any(x.symbols for x in arguments):
+                reader = Reader(context, ir.SymbolTable(parsed.operation), RULES, are_checked)
+                with suppress(Error), context.translator.undone_on_failure():
+                    return reader.call("main", arguments)
             bytecode = _with_argument_types(parsed, [x.array_type for x in arguments])
-        are_checked = "shape_assertions" not in disabled_checks
         refined = bridge.refine_polymorphic_shapes(bytecode, enable_shape_assertions=are_checked)
         converted = bridge.mlir_module_to_xla_computation(refined)
     except (ir.MLIRError, IndexError, KeyError, RuntimeError, ValueError) as error:
         raise Error(f"jaxlib cannot make a program of it: {str(error)[:1000]}") from None
-    return hlo.leaves(context.builder.call(read_module(converted), *arguments))
+    fixed = [x.reshape([*map(int, x.shape)]) for x in arguments]
+    return hlo.leaves(context.builder.call(read_module(converted), *fixed))
 
 
 def _with_argument_types(module: Any, types: list[ArrayType]) -> bytes:
@@ -65,11 +78,5 @@ def _jaxlib() -> tuple[Any, ...]:
 
 
 def _mlir_type(type: ArrayType) -> str:
-    dtype = type.dtype
-    if dtype.is_complex:
-        element = f"complex<{dtype.real}>"
-    elif dtype.is_integer:
-        element = f"{'i' if dtype.is_signed else 'ui'}{dtype.bits}"
-    else:
-        element = "i1" if dtype is hlo.pred else dtype.name
-    return f"tensor<{''.join(f'{size}x' for size in type.shape)}{element}>"
+    sizes = "".join(f"{int(size)}x" for size in type.shape)
+    return f"tensor<{sizes}{element_name(type.dtype)}>"

@@ -113,6 +113,8 @@ def _read(x: Value, axis: int, span: Span) -> Value:
         x = hlo.pad_axis(x, 0, axis, 0, greatest(_extent(span) - x.shape[axis], 0))
         x, start = hlo.dynamic_slice_axis(x, axis, start, _extent(span)), 0
     x = hlo.slice_axis(x, axis, start, start + _extent(span), abs(span.stride))
+    # This adds nothing, but gives the count in the form that the span has it.
+    x = hlo.pad_axis(x, 0, axis, 0, span.bound - x.shape[axis])
     return hlo.reverse(x, axis) if span.stride < 0 else x
 
 

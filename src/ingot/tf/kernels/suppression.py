@@ -63,7 +63,9 @@ def _keep(
 
 def _never_empty(x: Value, axes: int = 1) -> Value:
     """Add a box that is never picked, if there may be no other to look at."""
-    extra = [(0, greatest(1 - size, 0) if axis < axes else 0) for axis, size in enumerate(x.shape)]
+    extra = [
+        (0, greatest(size, 1) - size if axis < axes else 0) for axis, size in enumerate(x.shape)
+    ]
     return hlo.pad(x, -math.inf, extra)
 
 
@@ -198,7 +200,7 @@ def combined_non_max_suppression(
     if per_class < 1 or total < 1:
         raise Error(f"the size limits must be positive, but are {per_class} and {total}")
     _check_overlap(context, iou_threshold)
-    size = min(int(total), int(per_class) * classes) if pad_per_class else int(total)
+    size = least(int(total), int(per_class) * classes) if pad_per_class else int(total)
 
     def detect(image: Value, *results: Value) -> list[Value]:
         by_class = hlo.transpose(boxes[image], [1, 0, 2])

@@ -12,12 +12,12 @@ import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo import Value
+from ingot.hlo import ArrayType, Value
 from ingot.tf.formats import tensors
 from ingot.tf.graph.translator import Translator
 from ingot.tf.kernels import tensor_lists
 from ingot.tf.lists import Index, LooseList, PackedList, TensorList, as_index
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, Context, Sizes, kernel
 from ingot.tf.values import Cell
 
 
@@ -40,14 +40,15 @@ class WriteRecord(ListCell):
             translator.builder.check(is_free, "element ", index, " has been written already")
         self.set(marked)
 
-    def mark_all(self, translator: Translator, indices: np.ndarray, grow: bool) -> None:
-        if len(np.unique(indices)) < len(indices):
-            raise Error(f"the indices {indices.tolist()} would write an element twice")
+    def mark_all(self, translator: Translator, indices: Value, grow: bool) -> None:
+        if not tensor_lists.counts_up(translator, indices):
+            known = translator.constant(indices)
+            if len(np.unique(known)) < len(known):
+                raise Error(f"the indices {known.tolist()} would write an element twice")
         flags, true = self.get(), hlo.full(indices.shape, True)
         marked = tensor_lists.scattered(translator, flags, indices, true, grow)
         if (old := flags.packed()).buffer is not None:
-            places = hlo.constant(indices)
-            is_taken = hlo.take(old.buffer, places) & (places < old.length)
+            is_taken = hlo.take(old.buffer, indices) & (indices < old.length)
             translator.builder.check(
                 ~hlo.reduce_any(is_taken), "an element has been written already"
             )
@@ -83,7 +84,7 @@ class TensorArray(ListCell):
             self.record.mark(translator, index, self.grows)
 
     def require_readable(self, translator: Translator, indices: Value) -> None:
-        if self.record is not None and not self.has_zeros and indices.size:
+        if self.record is not None and not self.has_zeros and not hlo.is_empty(indices):
             flags = tensor_lists.gathered(translator, self.record.get(), indices.reshape([-1]), ())
             translator.builder.check(
                 hlo.reduce_all(translator.coerce(flags, Value)),
@@ -168,7 +169,7 @@ def gather(
 
 
 @kernel("TensorArrayScatterV3")
-def scatter(context: Context, array: TensorArray, indices: Const, rows: Any, flow: Value) -> Value:
+def scatter(context: Context, array: TensorArray, indices: Value, rows: Any, flow: Value) -> Value:
     translator, items = context.translator, array.get()
     if not array.accumulates:
         array.set(tensor_lists.scattered(translator, items, indices, rows, array.grows))
@@ -178,13 +179,13 @@ def scatter(context: Context, array: TensorArray, indices: Const, rows: Any, flo
     rows = translator.coerce(rows, Value)
     if (
         isinstance(items, PackedList)
-        and items.buffer is not None
-        and items.buffer.type == rows.type
-        and np.array_equal(indices, np.arange(items.capacity))
+        and tensor_lists.counts_up(translator, indices)
+        and hlo.same_shape(rows.shape[:1] * 2, (indices.size, items.capacity))
+        and (buffer := items.filled(ArrayType(rows.dtype, rows.shape[1:]))).type == rows.type
     ):
-        array.set(replace(items, buffer=items.buffer + rows))
+        array.set(replace(items, buffer=buffer + rows))
     else:
-        for at, row in zip(indices, rows, strict=True):
+        for at, row in zip(context.constant(indices), rows, strict=True):
             array.write(translator, int(at), row)
     return flow
 
@@ -221,9 +222,9 @@ def split(
 
 
 @kernel("StackV2")
-def stack(context: Context, limit: Const, *, elem_type: np.dtype) -> ListCell:
+def stack(context: Context, limit: Sizes, *, elem_type: np.dtype) -> ListCell:
     translator = context.translator
-    items = LooseList(elem_type, None, 0, int(limit) if limit >= 0 else None, ())
+    items = LooseList(elem_type, None, 0, tensor_lists.as_limit(limit), ())
     return ListCell(translator, items, len(translator.builder.traces))
 
 

@@ -18,6 +18,7 @@ from ingot.tf.graph.translator import Translator
 from ingot.tf.host import deferred
 from ingot.tf.host.lists import HostList
 from ingot.tf.kernels.joining import concat as join
+from ingot.tf.kernels.operands import as_integer, size_array
 from ingot.tf.lists import (
     MOST_LOOSE_ITEMS,
     Index,
@@ -28,7 +29,7 @@ from ingot.tf.lists import (
     merge_shapes,
     unset_items,
 )
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, Context, Sizes, kernel
 from ingot.tf.values import ABSENT
 
 
@@ -83,19 +84,9 @@ def unstacked(translator: Translator, tensor: Any, shape: tensors.Shape = None) 
 
 def counts_up(translator: Translator, indices: Value) -> bool:
     """Whether the indices are known to be 0, 1, 2 and so on."""
-    if not is_static(indices.size):
-        known_range = translator.folder.range(indices)
-        return _is_iota(indices) and known_range is not None and same(known_range.low, 0)
-    known = translator.folder.fold(indices)
-    return known is not None and np.array_equal(known, np.arange(indices.size))
-
-
-def _is_iota(indices: Value) -> bool:
-    """Whether they rise by one, as those of a `Range` with a step of 1 do."""
-    match indices:
-        case ops.Add(ops.Multiply(counts, step), start) if hlo.literal_of(step) == 1:
-            return isinstance(start, ops.Broadcast) and _is_iota(counts)
-    return isinstance(indices, ops.Iota)
+    if (known := translator.folder.fold(indices)) is not None:
+        return np.array_equal(known, np.arange(known.size))
+    return isinstance(indices, ops.Iota) and indices.rank == 1
 
 
 def has_length(translator: Translator, items: TensorList, length: int) -> bool:
@@ -126,19 +117,20 @@ def gathered(
 
 
 def scattered(
-    translator: Translator, items: TensorList, indices: np.ndarray, rows: Any, grow: bool
+    translator: Translator, items: TensorList, places: Value, rows: Any, grow: bool
 ) -> TensorList:
     if deferred.is_text(rows):
-        return HostList.of(translator, items).scattered(translator, indices, rows, grow)
+        held = HostList.of(translator, items)
+        return held.scattered(translator, translator.constant(places), rows, grow)
     rows = translator.coerce(rows, Value)
-    if indices.ndim != 1 or rows.shape[:1] != indices.shape:
-        raise Error(f"{indices.size} indices do not match the rows of {rows.type}")
-    is_covered = isinstance(items.length, int) and (
-        items.length == len(indices) or (grow and items.length < len(indices))
-    )
+    if places.rank != 1 or rows.shape[:1] != places.shape:
+        raise Error(f"{places.size} indices do not match the rows of {rows.type}")
+    is_shorter = isinstance(items.length, int) and at_most(items.length, places.size)
+    is_covered = has_length(translator, items, places.size) or (grow and is_shorter)
     is_free = not isinstance(items, PackedList) or items.hold is None
-    if is_covered and is_free and np.array_equal(indices, np.arange(len(indices))):
+    if is_covered and is_free and counts_up(translator, places):
         return replace(unstacked(translator, rows, items.element_shape), limit=items.limit)
+    indices = translator.constant(places)
     if rows.size and isinstance(items.length, int) and indices.max() < items.length:
         # Setting one row finds the list's element type, and any fault in it.
         items = items.set(translator, int(indices.min()), rows[0])
@@ -178,8 +170,7 @@ def concatenated(
     usual = next(iter(seen)) if len(seen) == 1 else None
     for at, part in enumerate(parts):
         if part is None:
-            count = leading[at] if at < len(leading) else usual
-            parts[at] = zeros(count)
+            parts[at] = zeros(leading[at] if at < len(leading) else usual)
     counts = [hlo.as_value(part.shape[0]) for part in parts]
     lengths = hlo.stack(counts).astype(hlo.s64) if counts else hlo.full([0], 0, hlo.s64)
     return join(parts or [zeros(0)], np.array(0)), lengths
@@ -197,6 +188,12 @@ def split(tensor: Value, lengths: np.ndarray) -> list[Value]:
     return [hlo.slice_axis(tensor, 0, start, end) for start, end in zip([0, *ends], ends)]
 
 
+def as_limit(limit: np.ndarray) -> int | None:
+    """The most elements that may be pushed, where a negative number means any."""
+    most = as_integer(limit, "the limit")
+    return most if most >= 0 else None
+
+
 def _holding(like: TensorList, items: Sequence[Any]) -> LooseList:
     return LooseList(like.dtype, like.element_shape, len(items), like.limit, tuple(items))
 
@@ -207,9 +204,8 @@ def _require_type(items: TensorList, dtype: np.dtype) -> None:
 
 
 @kernel("EmptyTensorList")
-def empty(context: Context, shape: Value, limit: Value, *, element_dtype: np.dtype) -> TensorList:
-    most = int(context.constant(limit))
-    return LooseList(element_dtype, _shape(context, shape), 0, most if most >= 0 else None, ())
+def empty(context: Context, shape: Value, limit: Sizes, *, element_dtype: np.dtype) -> TensorList:
+    return LooseList(element_dtype, _shape(context, shape), 0, as_limit(limit), ())
 
 
 @kernel("TensorListReserve")
@@ -234,8 +230,8 @@ def length(items: TensorList) -> Value:
 @kernel("TensorListElementShape")
 def element_shape(items: TensorList, *, shape_type: DType) -> Value:
     shape = items.element_shape
-    sizes = -1 if shape is None else [-1 if size is None else size for size in shape]
-    return hlo.constant(np.array(sizes, shape_type.numpy))
+    sizes = -1 if shape is None else size_array([-1 if size is None else size for size in shape])
+    return hlo.constant(sizes, shape_type)
 
 
 @kernel("TensorListPushBack")
@@ -303,19 +299,19 @@ def gather(
 def scatter(
     context: Context,
     rows: Any,
-    indices: Const,
+    indices: Value,
     shape: Value,
-    count: Const | None = None,
+    count: Sizes | None = None,
     *,
     element_dtype: np.dtype,
 ) -> TensorList:
-    size = -1 if count is None else int(count)
-    blank = unset(context.translator, element_dtype, _shape(context, shape), max(size, 0))
+    size = -1 if count is None else as_integer(count, "num_elements")
+    blank = unset(context.translator, element_dtype, _shape(context, shape), greatest(size, 0))
     return scattered(context.translator, blank, indices, rows, grow=size < 0)
 
 
 @kernel("TensorListScatterIntoExistingList")
-def scatter_into(context: Context, items: TensorList, rows: Any, indices: Const) -> TensorList:
+def scatter_into(context: Context, items: TensorList, rows: Any, indices: Value) -> TensorList:
     return scattered(context.translator, items, indices, rows, grow=True)
 
 

@@ -15,7 +15,7 @@ from ingot.lib.einsum import einsum
 from ingot.tf.formats import xla_schema
 from ingot.tf.kernels.operands import require_rank, require_shape
 from ingot.tf.kernels.windows import Ints
-from ingot.tf.registry import Const, Context, Function, kernel
+from ingot.tf.registry import Const, Context, Function, Sizes, kernel
 
 
 def _vector(what: str, numbers: Const, length: int) -> Shape:
@@ -23,7 +23,7 @@ def _vector(what: str, numbers: Const, length: int) -> Shape:
     return tuple(numbers.tolist())
 
 
-def _pairs(padding: Const, length: int) -> list[list[int]]:
+def _pairs(padding: Sizes, length: int) -> list[list[int]]:
     require_shape(padding, (length, 2), "padding")
     return padding.tolist()
 
@@ -63,7 +63,7 @@ def conv_v2(
     lhs: Value,
     rhs: Value,
     strides: Const,
-    padding: Const,
+    padding: Sizes,
     lhs_dilation: Const,
     rhs_dilation: Const,
     feature_group_count: Const,
@@ -96,7 +96,7 @@ def conv(
     lhs: Value,
     rhs: Value,
     strides: Const,
-    padding: Const,
+    padding: Sizes,
     lhs_dilation: Const,
     rhs_dilation: Const,
     feature_group_count: Const,
@@ -132,7 +132,7 @@ def xla_einsum(a: Value, b: Value, *, equation: str) -> Value:
 
 
 @kernel("XlaDynamicSlice")
-def dynamic_slice(x: Value, starts: Value, sizes: Const) -> Value:
+def dynamic_slice(x: Value, starts: Value, sizes: Sizes) -> Value:
     require_shape(starts, (x.rank,), "start_indices")
     return hlo.dynamic_slice(x, starts, _vector("size_indices", sizes, x.rank))
 
@@ -144,13 +144,13 @@ def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
 
 
 @kernel("XlaPad")
-def pad(x: Value, fill: Value, low: Const, high: Const, interior: Const) -> Value:
+def pad(x: Value, fill: Value, low: Sizes, high: Sizes, interior: Const) -> Value:
     amounts = {"padding_low": low, "padding_high": high, "padding_interior": interior}
     return hlo.pad(x, fill, zip(*(_vector(*named, x.rank) for named in amounts.items())))
 
 
 @kernel("XlaGather")
-def gather(x: Value, indices: Value, slice_sizes: Const, *, dimension_numbers: bytes) -> Value:
+def gather(x: Value, indices: Value, slice_sizes: Sizes, *, dimension_numbers: bytes) -> Value:
     numbers = xla_schema.parse("GatherDimensionNumbers", dimension_numbers)
     sizes = _vector("slice_sizes", slice_sizes, x.rank)
     return hlo.gather(x, indices, slice_sizes=sizes, **numbers)
@@ -193,7 +193,7 @@ def reduce_window(
     strides: Const,
     base_dilations: Const,
     window_dilations: Const,
-    padding: Const,
+    padding: Sizes,
     *,
     computation: Function,
 ) -> Value:
@@ -213,7 +213,7 @@ def select_and_scatter(
     x: Value,
     sizes: Const,
     strides: Const,
-    padding: Const,
+    padding: Sizes,
     source: Value,
     initial: Value,
     *,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ingot.errors import Error
-from ingot.lib.resampling import HOLE, Taps
+from ingot.lib.resampling import Taps
 from ingot.lib.resize import Grid
 from ingot.tf.host import deferred
 from ingot.tf.host.declaring import Gives, defer
@@ -16,45 +17,50 @@ from ingot.tf.kernels.resize import target_size
 from ingot.tf.registry import Context, kernel
 
 
-def _nearest(images: np.ndarray, rows: Grid, columns: Grid) -> np.ndarray:
-    return images.take(rows.nearest().indices[:, 0], 1).take(columns.nearest().indices[:, 0], 2)
+# Pictures come in a few usual sizes, and making a table costs about as much as applying it.
+@functools.lru_cache(256)
+def _tables(method: Callable[[Grid], Taps], grid: Grid) -> tuple[np.ndarray, ...]:
+    return method(grid).as_arrays()
+
+
+def _nearest(images: np.ndarray, *grids: Grid) -> np.ndarray:
+    rows, columns = (_tables(Grid.nearest, grid)[0][:, 0] for grid in grids)
+    return images.take(rows, 1).take(columns, 2)
 
 
 def _bilinear(images: np.ndarray, rows: Grid, columns: Grid) -> np.ndarray:
     """Only the pixels that are read become floats. Channels are folded into the columns."""
     count, height, _, depth = images.shape
-    down, across = rows.linear(), columns.linear()
-    left, right = (
-        (indices[:, None] * depth + np.arange(depth)).ravel() for indices in across.indices.T
-    )
-    fractions = across.weights[:, 1].repeat(depth)
+    (lines, down, _), (sides, across, _) = (_tables(Grid.linear, x) for x in (rows, columns))
+    left, right = ((indices[:, None] * depth + np.arange(depth)).ravel() for indices in sides.T)
+    fractions = across[:, 1].repeat(depth)
 
     def line(indices: np.ndarray) -> np.ndarray:
         picked = images.reshape(count, height, images.shape[2] * depth).take(indices, 1)
         low, high = (picked.take(side, 2).astype(np.float32, copy=False) for side in (left, right))
         return low + (high - low) * fractions
 
-    top, bottom = map(line, down.indices.T)
-    result = top + (bottom - top) * down.weights[:, 1:]
+    top, bottom = map(line, lines.T)
+    result = top + (bottom - top) * down[:, 1:]
     return result.reshape(count, rows.outputs, columns.outputs, depth)
 
 
 def _by_taps(method: Callable[[Grid], Taps]) -> Callable[..., np.ndarray]:
     def resize(images: np.ndarray, *grids: Grid) -> np.ndarray:
-        for axis, taps in enumerate(map(method, grids), 1):
+        for axis, grid in enumerate(grids, 1):
             shape = (-1, *[1] * (3 - axis))
             total: Any = np.float32(0)
-            for indices, weights in zip(taps.indices.T, taps.weights.astype(np.float32).T):
+            for indices, weights, is_read in zip(*(table.T for table in _tables(method, grid))):
                 taken = images.take(indices, axis).astype(np.float32, copy=False)
-                taken.swapaxes(0, axis)[indices == HOLE] = 0
-                total = total + taken * weights.reshape(shape)
+                taken.swapaxes(0, axis)[~is_read] = 0
+                total = total + taken * weights.astype(np.float32).reshape(shape)
             images = total
         return images
 
     return resize
 
 
-_METHODS = {
+_METHODS: dict[str, Callable[..., np.ndarray]] = {
     "ResizeNearestNeighbor": _nearest,
     "ResizeBilinear": _bilinear,
     "ResizeBicubic": _by_taps(Grid.cubic),
