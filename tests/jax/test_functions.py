@@ -154,3 +154,19 @@ def test_ctrl_c_stops_a_loop_that_never_ends():
     threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         count(0.0).block_until_ready()
+
+
+@pytest.mark.slow
+def test_a_narrow_precision_changes_products_unless_they_ask_for_the_highest():
+    x, weights = np.random.default_rng(0).normal(size=(2, 96, 96)).astype("float32")
+
+    def layers(x):
+        return x @ weights, jnp.dot(x, weights, precision="highest")
+
+    def errors(precision):
+        results = ingot.jax.jit(layers, precision=precision)(x)
+        return [np.linalg.norm(y - x @ weights) / np.linalg.norm(y) for y in results]
+
+    narrow, precise = errors("int8")
+    assert 0.003 < narrow < 0.02 and max(precise, *errors("float32")) < 1e-5
+    assert ingot.jax.decisions()[-2].name == "jit_layers"

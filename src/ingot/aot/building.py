@@ -19,6 +19,7 @@ from ingot.aot.shapes import InputShapes, PartialShape
 from ingot.api import models
 from ingot.api.functions import GraphFunction
 from ingot.errors import Error
+from ingot.precision import FLOAT32, Precision
 
 Source = str | os.PathLike[str] | models.Model | GraphFunction | hlo.Computation
 
@@ -46,6 +47,8 @@ def build(
     batch: int | None = None,
     feed_variables: freezing.Fed = (),
     custom_calls: str | Iterable[str] = (),
+    precision: str | None = None,
+    keep_float32: str | Iterable[str] = (),
     target: str | None = None,
     cpu: str | Iterable[str] = (),
     threads: int = 1,
@@ -63,6 +66,7 @@ def build(
     name = _c_name(os.fspath(prefix), name)
     variants = targets.variants(target, _listed(cpu))
     check_threads(threads, variants[0])
+    narrow = _precision(model, precision, keep_float32)
 
     report("Translating")
     if arguments is not None:
@@ -71,7 +75,7 @@ def build(
         model = computation_of(model, arguments)
     sizes = InputShapes(shapes or {}, batch)
     frozen = _freeze(model, _listed(signatures), sizes, feed_variables, variants[0].architecture)
-    built = make_object(frozen, name, variants, threads, report, is_typed=True)
+    built = make_object(frozen, name, variants, threads, report, is_typed=True, precision=narrow)
     # A model could otherwise have the linker bind it to any function of the program, or of libc.
     if refused := sorted(set(built.custom_calls).difference(_listed(custom_calls))):
         flags = " ".join(f"--custom-call {call}" for call in refused)
@@ -84,6 +88,14 @@ def build(
     cpus = tuple(variant.cpu for variant in variants)
     functions = tuple(built.symbols.runs)
     return Build(header, library, functions, cpus, built.workspace_bytes, built.weight_bytes)
+
+
+def _precision(model: object, name: str | None, keep_float32: str | Iterable[str]) -> Precision:
+    """By default, a model that is already loaded is built in its own precision."""
+    if name is None and isinstance(model, models.Model | GraphFunction):
+        own = model.session.options.precision
+        return Precision.of(own.name, keep_float32 or own.keep_float32)
+    return Precision.of(FLOAT32.name if name is None else name, keep_float32)
 
 
 def _listed(names: str | Iterable[str]) -> list[str]:

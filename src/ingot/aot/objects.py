@@ -16,6 +16,7 @@ from ingot.cpu.llvm.machine import linked_object_code
 from ingot.cpu.pool import define_pool
 from ingot.cpu.target import Target
 from ingot.errors import Error
+from ingot.precision import FLOAT32, Precision
 
 Report = Callable[[str], None]
 """Is told each step of a build as it starts."""
@@ -51,10 +52,11 @@ def make_object(
     report: Report,
     *,
     is_typed: bool,
+    precision: Precision = FLOAT32,
 ) -> Object:
     """Every exported symbol starts with `name`. Unless `is_typed`, signatures take tables."""
     check_threads(threads, variants[0])
-    symbols, compiler = Symbols(name, model), TileCompiler(variants, threads, report)
+    symbols, compiler = Symbols(name, model), TileCompiler(variants, threads, precision, report)
     entries = Entries(model, compiler)
     for signature, symbol in zip(model.signatures, symbols.runs):
         (entries.export_typed if is_typed else entries.export_on_tables)(signature, symbol)

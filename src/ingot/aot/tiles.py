@@ -13,6 +13,7 @@ from ingot.cpu.abi import Compiled
 from ingot.cpu.compiler import compile_program
 from ingot.cpu.llvm.code import Module
 from ingot.cpu.target import Target
+from ingot.precision import Precision
 from ingot.runtime.deferred import Deferred
 from ingot.runtime.weights import Weights
 
@@ -34,9 +35,14 @@ class TileCompiler:
     """Collects the code and the weights of one object."""
 
     def __init__(
-        self, variants: Sequence[Target], threads: int, report: Callable[[str], None]
+        self,
+        variants: Sequence[Target],
+        threads: int,
+        precision: Precision,
+        report: Callable[[str], None],
     ) -> None:
         self.variants, self.threads, self._report = variants, threads, report
+        self.precision = precision
         self.constants = Constants()
         self.tiles: list[CompiledTile] = []
 
@@ -62,7 +68,9 @@ class TileCompiler:
             return b""
 
         entry = f"tile.{len(self.tiles)}"
-        compiled = compile_program(tile.program, target, self.threads, entry, assemble=keep)
+        compiled = compile_program(
+            tile.program, target, self.threads, entry, assemble=keep, precision=self.precision
+        )
         weights = map(self.constants.add, _weights(tile, compiled))
         return CompiledTile(tile.rows, modules[0], compiled, tuple(weights))
 

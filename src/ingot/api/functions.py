@@ -96,6 +96,9 @@ class Session:
     def graph(self) -> Graph:
         from ingot.tf.graph.library import Graph
 
+        if self.options.precision.keep_float32:
+            bodies = self.proto.node, *(each.node_def for each in self.proto.library.function)
+            self.options.precision.check_names({node.name for body in bodies for node in body})
         return Graph(self.proto, self.constants)
 
     def add_variables(self, values: Mapping[str, np.ndarray]) -> None:

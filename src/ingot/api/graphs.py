@@ -12,6 +12,7 @@ import numpy as np
 from ingot.api import restart
 from ingot.api.functions import Entry, GraphFunction, Session, Variables
 from ingot.errors import Error
+from ingot.precision import Precision
 from ingot.runtime import locks
 from ingot.runtime.cache import digest
 from ingot.runtime.function import Input
@@ -30,6 +31,8 @@ def load_graph(
     variables: Mapping[str, Any] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     *,
+    precision: str = "float32",
+    keep_float32: str | Iterable[str] = (),
     threads: int | None = None,
     cpu: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
@@ -39,7 +42,7 @@ def load_graph(
     `targets` are nodes to run for their effect. `variables` gives initial values by node name, and
     overrides `checkpoint`. By default the graph's `_Arg` and `_Retval` nodes are fed and fetched.
     """
-    options = Options(threads, cpu, cache_dir)
+    options = Options(threads, cpu, cache_dir, Precision.of(precision, keep_float32))
     fed, fetched = (None if given is None else as_names(given) for given in (feeds, fetches))
     run = as_names(targets)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ingot.api import keras_files, restart
 from ingot.api.functions import Entry, GraphFunction, MissingName, Order, Session, Variables
+from ingot.precision import Precision
 from ingot.runtime import locks
 from ingot.runtime.function import Input
 from ingot.runtime.options import Options
@@ -73,12 +74,14 @@ def load(
     path: str | os.PathLike[str],
     tags: str | Iterable[str] | None = None,
     *,
+    precision: str = "float32",
+    keep_float32: str | Iterable[str] = (),
     threads: int | None = None,
     cpu: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Read a SavedModel or a Keras file. Each signature is compiled when it is first called."""
-    options = Options(threads, cpu, cache_dir)
+    options = Options(threads, cpu, cache_dir, Precision.of(precision, keep_float32))
     wanted = None if tags is None else [tags] if isinstance(tags, str) else list(tags)
 
     def read() -> Model:

@@ -17,6 +17,7 @@ import click
 import ingot
 from ingot.cli import output
 from ingot.errors import Error
+from ingot.precision import PRECISIONS
 
 if TYPE_CHECKING:
     from ingot.api.functions import GraphFunction
@@ -30,6 +31,15 @@ _SOURCE_OPTIONS = (
     click.option("--feed", "feeds", metavar="TENSOR", multiple=True, help="Start at this tensor."),
     click.option("--fetch", "fetches", metavar="TENSOR", multiple=True, help="End at this tensor."),
     click.option("--checkpoint", metavar="PREFIX", help="The variables of a graph."),
+    click.option(
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        default=PRECISIONS[0],
+        help="Of the layers' weights and products.",
+    ),
+    click.option(
+        "--keep-float32", metavar="LAYER", multiple=True, help="A layer to leave as it is."
+    ),
     click.option(
         "--kernels",
         type=click.Path(exists=True, dir_okay=False),
@@ -56,6 +66,13 @@ class Choice:
     checkpoint: str | None
     threads: int | None
     cpu: str | None
+    precision: str
+    keep_float32: tuple[str, ...]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The keywords with which to load it."""
+        return {x: getattr(self, x) for x in ("threads", "cpu", "precision", "keep_float32")}
 
     @property
     def is_saved_model(self) -> bool:
@@ -99,7 +116,7 @@ class Choice:
         if not self.is_saved_model:
             return self._graph_function()
         with self._quietly():
-            model = ingot.load(self.path, self.tags or None, threads=self.threads, cpu=self.cpu)
+            model = ingot.load(self.path, self.tags or None, **self.settings)
         return self.function_of(model, self.signature_among(list(model.signatures)))
 
     def function_of(self, model: Model, signature: str) -> GraphFunction:
@@ -123,8 +140,9 @@ class Choice:
         source, feeds, fetches = self.graph_ends()
         if not self.fetches:
             output.show_note(f"assuming {as_options('--fetch', fetches)}")
-        options: dict[str, Any] = {"threads": self.threads, "cpu": self.cpu}
-        loaded = ingot.load_graph(source, feeds, fetches, checkpoint=self.checkpoint, **options)
+        loaded = ingot.load_graph(
+            source, feeds, fetches, checkpoint=self.checkpoint, **self.settings
+        )
         return GraphFunction(loaded.entry, loaded.inputs, fetches, loaded.variables, Order.GIVEN)
 
     def graph_ends(self) -> tuple[Path | bytes, list[str], list[str]]:

@@ -21,6 +21,7 @@ from ingot.cpu.llvm.code import Code, Module
 from ingot.cpu.llvm.machine import object_code
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.lowering.lower import lower
+from ingot.cpu.lowering.precision import narrowing_for
 from ingot.cpu.plan.buffers import Destination
 from ingot.cpu.plan.steps import plan_computation
 from ingot.cpu.target import Target
@@ -28,6 +29,7 @@ from ingot.hlo import Program, Size, s32, s64
 from ingot.hlo.sizes import Guards, Symbol, equal_only_if_proved, hint
 from ingot.passes.pipeline import optimise
 from ingot.passes.weights import Split
+from ingot.precision import FLOAT32, Precision
 
 
 def compile_program(
@@ -38,6 +40,7 @@ def compile_program(
     is_timed: bool = False,
     assemble: Callable[[Module], bytes] = object_code,
     example: Mapping[Symbol, int] | None = None,
+    precision: Precision = FLOAT32,
 ) -> abi.Compiled:
     """Compile for at most `threads` threads. A build that `is_timed` counts each kernel's ticks.
 
@@ -47,7 +50,7 @@ def compile_program(
     guards = Guards({x: example[x] if example else x.hint for x in given}, program.guards)
     unit = Unit(Module(target), threads, is_timed, given)
     with guards.recording(), equal_only_if_proved():
-        split = lower(optimise(program), target, threads)
+        split = lower(optimise(program, narrowing_for(precision, target)), target, threads)
         workspace_bytes = _emit_program(unit, program, split, entry)
         is_general = given or program.has_result_sizes
         measure = f"{entry}_measure" if is_general else ""

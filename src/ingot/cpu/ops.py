@@ -28,28 +28,68 @@ class Patches(Value):
         return np.stack(seen, -1).reshape(self.shape)
 
 
-class ByteProducts(ops.Binary):
-    """The sum of the four products of two s32 words' bytes. The right ones are signed."""
+class Words(Value):
+    """The operand's own memory, read as wider elements. The last axis gets that much shorter."""
+
+    name = "words"
+    operand: Value
+    to: hlo.DType
+
+    def infer(self) -> Type:
+        *rows, length = self.operand.shape
+        return ArrayType(self.to, (*rows, length // (self.to.bits // self.operand.dtype.bits)))
+
+    def evaluate(self, *operands: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(operands[0]).view(self.to.numpy)
+
+
+class WordProducts(ops.Binary):
+    """The sum of the products of the parts of two words. It has the type of the left word."""
+
+    @property
+    def part_dtypes(self) -> tuple[hlo.DType, hlo.DType]:
+        raise NotImplementedError
+
+    def infer(self) -> Type:
+        return self.lhs.type
+
+    def evaluate(self, *operands: np.ndarray) -> Any:
+        left, right = (
+            np.stack([words], -1).view(part.numpy)
+            for words, part in zip(np.broadcast_arrays(*operands), self.part_dtypes)
+        )
+        return np.multiply(left, right, dtype=self.dtype.numpy).sum(-1, self.dtype.numpy)
+
+
+class ByteProducts(WordProducts):
+    """Each s32 holds four bytes."""
 
     name = "byte-products"
     is_left_unsigned: bool
 
-    def evaluate(self, *operands: np.ndarray) -> Any:
-        left, right = (np.stack([x], -1).view(np.int8) for x in np.broadcast_arrays(*operands))
-        left = left.view(np.uint8) if self.is_left_unsigned else left
-        return (left.astype(np.int32) * right).sum(-1)
+    @property
+    def part_dtypes(self) -> tuple[hlo.DType, hlo.DType]:
+        return hlo.u8 if self.is_left_unsigned else hlo.s8, hlo.s8
 
 
-class PairProducts(ops.Binary):
-    """The sum of the two products of the bf16 halves of two f32 words."""
+class ShortProducts(WordProducts):
+    """The left s32 holds two s16, and the right s16 two bytes."""
+
+    name = "short-products"
+
+    @property
+    def part_dtypes(self) -> tuple[hlo.DType, hlo.DType]:
+        return hlo.s16, hlo.s8
+
+
+class PairProducts(WordProducts):
+    """Each f32 holds two bf16."""
 
     name = "pair-products"
 
-    def evaluate(self, *operands: np.ndarray) -> Any:
-        left, right = (
-            np.stack([x], -1).view(hlo.bf16.numpy) for x in np.broadcast_arrays(*operands)
-        )
-        return (left.astype(np.float32) * right.astype(np.float32)).sum(-1)
+    @property
+    def part_dtypes(self) -> tuple[hlo.DType, hlo.DType]:
+        return hlo.bf16, hlo.bf16
 
 
 class Blank(Value):
@@ -129,5 +169,5 @@ class Tiled(Value):
         return tuple(results)
 
 
-PRODUCTS = (ops.Multiply, ByteProducts, PairProducts)
+PRODUCTS = (ops.Multiply, WordProducts)
 """The ops that cost nothing more when they are summed."""

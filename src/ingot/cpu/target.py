@@ -50,11 +50,16 @@ class Target:
         return {"avx512f", "avx512vl", "avx512bw", "avx512dq"} <= self.features
 
     @property
-    def byte_dot(self) -> str | None:
-        """If one instruction sums products of bytes: whether it takes its left ones as signed."""
-        if ("avx512vnni" if self.has_masks else "avxvnni") in self.features:
-            return "unsigned"
-        return "signed" if "dotprod" in self.features else None
+    def byte_dot_inputs(self) -> frozenset[str]:
+        """Which bytes, "signed" or "unsigned", an instruction multiplies by signed ones."""
+        vnni = "avx512vnni" if self.has_masks else "avxvnni"
+        kinds = {vnni: "unsigned", "i8mm": "unsigned", "dotprod": "signed"}
+        return frozenset(kind for feature, kind in kinds.items() if feature in self.features)
+
+    @property
+    def has_short_dot(self) -> bool:
+        """Whether one instruction gives the sum of two products of s16."""
+        return self.architecture != "aarch64"
 
     @property
     def has_pair_dot(self) -> bool:

@@ -88,7 +88,7 @@ from ingot.hlo.functions.combining import (
     top_k,
 )
 from ingot.hlo.functions.linear import cholesky, fft, triangular_solve
-from ingot.hlo.functions.products import convolution, dot, matmul
+from ingot.hlo.functions.products import convolution, dot, matmul, precise_products
 from ingot.hlo.functions.random import rng_bit_generator
 from ingot.hlo.functions.shaping import (
     concatenate,

@@ -10,15 +10,18 @@ from typing import Any
 import jax
 
 from ingot.jax import routing
+from ingot.precision import Precision
 
 
-def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def jit(
+    function: Callable[..., Any] | None = None, /, *, precision: str = "float32", **options: Any
+) -> Any:
     """`jax.jit`, with the same options and the same result, but compiled by ingot."""
     if function is None:
-        return functools.partial(jit, **options)
+        return functools.partial(jit, precision=precision, **options)
     if not callable(function):
         raise TypeError(f"Expected a callable value, got {function!r}")
-    jitted = jax.jit(_marked(function), **options)
+    jitted = jax.jit(_marked(function, routing.mark_for(Precision.of(precision))), **options)
     jitted.__name__ = _name_of(function)
     return jitted
 
@@ -26,10 +29,10 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 class _Marked:
     """JAX names a module after its function, so the mark outlasts `grad`, `vmap` and `lower`."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], mark: str = routing.MARK) -> None:
         routing.listen()
         functools.update_wrapper(self, function, updated=())
-        self.function, self.__name__ = function, _name_of(function) + routing.MARK
+        self.function, self.mark, self.__name__ = function, mark, _name_of(function) + mark
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         return self.function(*positional, **named)
@@ -38,16 +41,16 @@ class _Marked:
         return repr(self.function)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Marked, (self.function,)
+        return _Marked, (self.function, self.mark)
 
 
-def _marked(function: Callable[..., Any]) -> _Marked:
-    """JAX caches by identity and weakly, so a function keeps its one wrapper alive."""
+def _marked(function: Callable[..., Any], mark: str) -> _Marked:
+    """JAX caches by identity and weakly, so a function keeps its wrappers alive."""
     if not isinstance(function, types.FunctionType):
-        return _Marked(function)
-    marked = vars(function).get("_ingot")
+        return _Marked(function, mark)
+    marked = vars(function).get(mark)
     if marked is None or marked.function is not function:  # `functools.wraps` copies attributes.
-        marked = vars(function)["_ingot"] = _Marked(function)
+        marked = vars(function)[mark] = _Marked(function, mark)
     return marked
 
 

@@ -20,6 +20,7 @@ from ingot.jax import internals
 from ingot.jax.programs import load
 from ingot.jax.workload import is_slight
 from ingot.passes.inline import inline
+from ingot.precision import FLOAT32, PRECISIONS, Precision
 from ingot.runtime.options import Options
 
 MARK = ".ingot"
@@ -71,6 +72,14 @@ def decisions() -> list[Decision]:
     return list(_decisions)
 
 
+def mark_for(precision: Precision) -> str:
+    return f"{MARK}.{precision.name}" if precision.is_narrow else MARK
+
+
+def _precision_marked_in(name: str) -> Precision:
+    return next((x for x in map(Precision, PRECISIONS[1:]) if mark_for(x) in name), FLOAT32)
+
+
 def listen() -> None:
     internals.intercept(_serve)
 
@@ -98,7 +107,8 @@ def _serve(request: internals.Request) -> Any:
     is_marked = MARK in request.name
     if not (is_marked or (_is_enabled and request.is_for_cpu)):
         return None
-    options, start = Options(), time.perf_counter()
+    precision = _precision_marked_in(request.name)
+    options, start = Options(precision=precision), time.perf_counter()
     executable, reason, is_surprising = None, "", is_marked
     try:
         if not request.is_for_cpu or len(request.devices) > 1:
@@ -114,7 +124,7 @@ def _serve(request: internals.Request) -> Any:
     except Exception as error:  # XLA can still run what a fault in ingot would have stopped.
         _log.debug("compiling %s failed", request.name, exc_info=True)
         reason, is_surprising = f"ingot failed with {error!r}", True
-    name, seconds = request.name.replace(MARK, ""), time.perf_counter() - start
+    name, seconds = request.name.replace(mark_for(precision), ""), time.perf_counter() - start
     decision = Decision(name, "xla" if reason else "ingot", reason, seconds)
     _decisions.append(decision)
     _log.info("%s", decision)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ingot.hlo import Computation, Value, ops
+from ingot.hlo import Computation, Value, ops, precise_products
 from ingot.lib import linalg
 from ingot.lib.custom_calls import built_in
 from ingot.lib.fft import fft
@@ -32,4 +32,5 @@ def expand(computation: Computation) -> Computation:
         expansion = EXPANSIONS.get(type(op))
         return inherit_origin(expansion(op), op) if expansion else op.with_computations(expanded)
 
-    return expanded(computation)
+    with precise_products():
+        return expanded(computation)

@@ -12,6 +12,7 @@ from ingot.passes.invariance import has_captures, tuple_of
 from ingot.passes.loop_results import solve_loop_results
 from ingot.passes.loop_state import trim_loop_state
 from ingot.passes.narrow import narrow
+from ingot.passes.precision import Narrowing
 from ingot.passes.ranges import decide_comparisons
 from ingot.passes.recurrence import batch_projections
 from ingot.passes.simplify import simplify
@@ -49,11 +50,14 @@ PASSES: list[Callable[[Computation], Computation]] = [
 ]
 
 
-def optimise(program: Program) -> Split:
+def optimise(program: Program, narrowing: Narrowing | None = None) -> Split:
     computation = program.computation
     for run in PASSES:
         computation = run(computation)
     weights = [
         computation.parameters[number] for number in sorted(program.weights - set(program.updates))
     ]
+    if narrowing:
+        written = [computation.parameters[number] for number in program.updates]
+        computation = simplify(narrowing.run(computation, weights, written))
     return split_weights(hoist(computation, weights), weights)

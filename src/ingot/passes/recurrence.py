@@ -47,6 +47,8 @@ def _batched(op: Value, loop: ops.While) -> Value:
         return op
     if hint(steps * op.array_type.nbytes) > _LARGEST_RESULT:
         return op
-    summed = [axis + 1 for axis in op.lhs_contracting_dims], op.rhs_contracting_dims
-    whole = hlo.dot(step.operand.reshape((steps, *op.lhs.shape)), op.rhs, summed, dtype=op.dtype)
+    summed = tuple(axis + 1 for axis in op.lhs_contracting_dims)
+    whole = op.replace(
+        lhs=step.operand.reshape((steps, *op.lhs.shape)), lhs_contracting_dims=summed
+    )
     return inherit_origin(hlo.dynamic_slice_axis(whole, 0, step.starts[0], 1).reshape(op.shape), op)

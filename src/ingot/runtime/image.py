@@ -15,6 +15,7 @@ from ingot.runtime.options import Options
 if TYPE_CHECKING:
     from ingot.hlo import ArrayType, Computation, Program, Value
     from ingot.hlo.sizes import Symbol
+    from ingot.precision import Precision
 
 _MOST_COUNTERS = 16
 _counters: dict[tuple[bytes, str], Image] = {}
@@ -78,6 +79,8 @@ def image_of(
     key = f"image {fingerprint(program).hex()} {first} {options.key}" if options.cache_dir else ""
     if key and is_keyed_by_example:
         key += f" {example}"
+    if key and options.precision.keep_float32:  # The fingerprint knows no names.
+        key += f" {_kept_ops(program.computation, options.precision)}"
     image: Image | None = options.cache.get(key)
     if image is None:
         with locks.compiling:
@@ -86,6 +89,13 @@ def image_of(
             image = _compile(rest, first, options, sequel, example)
         options.cache.put(key, image)
     return image
+
+
+def _kept_ops(computation: Computation, precision: Precision) -> list[object]:
+    return [
+        [precision.keeps(op.origin), *(_kept_ops(inner, precision) for inner in op.computations)]
+        for op in computation.ops
+    ]
 
 
 def counter_image(counting: Program, first: int, options: Options) -> Image:
@@ -117,7 +127,9 @@ def _compile(
     from ingot.cpu.compiler import compile_program
 
     compiled, computation = (
-        compile_program(program, options.target, options.threads, example=example),
+        compile_program(
+            program, options.target, options.threads, example=example, precision=options.precision
+        ),
         program.computation,
     )
     used = {at for at, x in enumerate(computation.parameters) if computation.users[x]}

@@ -9,6 +9,7 @@ from ingot.cpu.abi import MOST_THREADS
 from ingot.cpu.target import Target, runnable_target
 from ingot.errors import Error
 from ingot.lazy import cached_property
+from ingot.precision import FLOAT32, Precision
 from ingot.runtime.cache import Cache
 from ingot.runtime.quotas import usable_cpus
 
@@ -21,8 +22,10 @@ class Options:
         threads: int | None = None,
         cpu: str | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
+        precision: Precision = FLOAT32,
     ) -> None:
-        self._given = threads, cpu, cache_dir
+        self._given = threads, cpu, cache_dir, precision
+        self.precision = precision
         self.threads = _thread_count(threads)
         self.cpu = (os.environ.get("INGOT_CPU") if cpu is None else cpu) or None
         self.cache_dir = _cache_folder(cache_dir)
@@ -44,7 +47,8 @@ class Options:
         """All that generated code depends on, as text."""
         target = self.target
         caches = target.level1_bytes, target.level2_bytes
-        return repr((target.triple, target.cpu, sorted(target.features), caches, self.threads))
+        machine = target.triple, target.cpu, sorted(target.features), caches
+        return repr((*machine, self.threads, self.precision))
 
     def __reduce__(self) -> tuple[type[Options], tuple[object, ...]]:
         """Only what was asked for travels, so another machine fills in its own defaults."""

@@ -62,6 +62,7 @@ def profile(
             is_timed=True,
             assemble=assemble,
             example=example,
+            precision=options.precision,
         )
     imports = {name: custom_calls.address_of(name) for name in compiled.symbols}
     library = Library(compiled.object_code, [compiled.entry], imports)

@@ -2,12 +2,14 @@ import platform
 
 import numpy as np
 import pytest
+from byte_products import byte_products
 from random_programs import assert_matches_interpreter
 from rewritten import compiled_for, noise, traced, with_weights
 
 from ingot import hlo
 
 CPUS = [None, "haswell"] if platform.machine() == "x86_64" else [None]
+OLD_CPUS = [pytest.param(x, marks=pytest.mark.slow) for x in ("x86-64", "sandybridge") if CPUS[1:]]
 SHAPES = [(1, 64, 200), (13, 67, 45), (70, 300, 130), (9, 19, 1), (1, 5000, 3)]
 
 
@@ -26,11 +28,16 @@ def test_a_product_of_bytes_is_exact(rows, depth, columns, cpu):
     assert_matches_interpreter(traced(product, x, weights), [x, weights], cpu=cpu)
 
 
-@pytest.mark.parametrize(("cpu", "is_used"), [("znver4", True), ("haswell", False)])
-def test_bytes_use_the_dot_instruction_where_there_is_one(cpu, is_used):
+@pytest.mark.parametrize(("cpu", "name"), [("znver4", "byte"), ("haswell", "short")])
+def test_bytes_use_the_best_dot_instruction(cpu, name):
     x = some_bytes(64, 64)
     sites = compiled_for(traced(lambda x: hlo.matmul(x, x, "s32"), x), cpu).kernels
-    assert any("byte-products" in op for site in sites for op in site.ops) == is_used
+    assert any(f"{name}-products" in op for site in sites for op in site.ops)
+
+
+@pytest.mark.parametrize("cpu", [*CPUS, *OLD_CPUS])
+def test_extreme_bytes_do_not_saturate(cpu):
+    assert_matches_interpreter(*byte_products(), cpu=cpu)
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 64, 33), (37, 101, 70)])

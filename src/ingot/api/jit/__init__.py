@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ingot.errors import Error
+from ingot.precision import Precision
 from ingot.runtime.options import Options
 
 
@@ -18,6 +19,8 @@ def jit(
     *,
     input_signature: Sequence[Any] | None = None,
     reduce_retracing: bool = False,
+    precision: str = "float32",
+    keep_float32: str | Iterable[str] = (),
     threads: int | None = None,
     cpu: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
@@ -32,6 +35,8 @@ def jit(
             jit,
             input_signature=input_signature,
             reduce_retracing=reduce_retracing,
+            precision=precision,
+            keep_float32=keep_float32,
             threads=threads,
             cpu=cpu,
             cache_dir=cache_dir,
@@ -43,5 +48,7 @@ def jit(
     from ingot.api.jit.function import Jitted, Tracing
 
     return Jitted(
-        target, Options(threads, cpu, cache_dir), Tracing(input_signature, reduce_retracing)
+        target,
+        Options(threads, cpu, cache_dir, Precision.of(precision, keep_float32)),
+        Tracing(input_signature, reduce_retracing),
     )

@@ -70,7 +70,7 @@ def _load(
     if signatures and not choice.is_saved_model:
         raise Error(f"{choice.path} is not a SavedModel, so it has no signatures")
     if signatures and not choice.is_cut:
-        model = ingot.load(choice.path, choice.tags or None, cache_dir="")
+        model = ingot.load(choice.path, choice.tags or None, cache_dir="", **choice.settings)
         return model, [model.signatures[name] for name in signatures]
     if len(signatures) > 1:
         raise Error("--feed and --fetch cut one signature, so name only one")

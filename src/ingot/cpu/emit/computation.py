@@ -19,7 +19,7 @@ from ingot.cpu.emit.sizes import emit_define_size
 from ingot.cpu.emit.sorting.sort import emit_sort
 from ingot.cpu.emit.sorting.top_k import emit_top_k
 from ingot.cpu.index import dense_strides
-from ingot.cpu.ops import Blank, Tiled
+from ingot.cpu.ops import Blank, Tiled, Words
 from ingot.cpu.plan.assembly import is_assembled
 from ingot.cpu.plan.buffers import Storage, lay_out
 from ingot.cpu.plan.kernel import Kernel
@@ -79,8 +79,12 @@ def _place_temporaries(frame: Frame, temporaries: Sequence[Storage]) -> None:
 
 def _emit_kernel(frame: Frame, kernel: Kernel) -> None:
     for output, operand in kernel.starts_from.items():
-        if frame.views.get(operand) != frame.views[output]:
-            copy(frame, frame.array(operand), frame.array(output))
+        place = frame.views[output]
+        if isinstance(output, Words):
+            place = place._replace(strides=dense_strides(operand.shape))
+        if frame.views.get(operand) != place:
+            target = replace(frame.array(output), type=operand.array_type, strides=place.strides)
+            copy(frame, frame.array(operand), target)
     if kernel.is_nest:
         if any(x.size for x in kernel.outputs) and not _is_alias(frame, kernel):
             launch_nest(frame, kernel, frame.arrays_of(kernel))
@@ -111,4 +115,5 @@ _EMITTERS: dict[type[Value], Callable[[Frame, Kernel], None]] = {
     ops.TopK: emit_top_k,
     ops.While: partial(emit_while, emit_computation),
     Tiled: partial(emit_tiled, emit_computation),
+    Words: lambda *_: None,
 }

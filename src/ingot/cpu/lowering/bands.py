@@ -14,6 +14,7 @@ from ingot.hlo.sizes import Size, at_most, exact_quotient, greatest, is_static, 
 from ingot.passes.axis_labels import axis_labels, resized_attributes
 
 _UNDERSTOOD = (
+    ops.BitcastConvert,
     ops.Broadcast,
     ops.Concatenate,
     ops.Convolution,

@@ -16,6 +16,7 @@ from ingot.passes.invariance import Stored
 
 Product = Callable[[Value, Value], Value]
 _MOST_SLICES = 8
+_WORTH_WIDENING = 256
 
 
 def working_dtype(dtype: DType) -> DType:
@@ -88,10 +89,16 @@ class _Contraction:
         space = self.kept + self.summed
         shape = self._sizes(space)
         operands = [
-            hlo.broadcast(x.value.astype(self.dtype), shape, [*map(space.index, x.labels)])
+            hlo.broadcast(
+                x.value.astype(self._operand_dtype(x)), shape, [*map(space.index, x.labels)]
+            )
             for x in self._in_order(*factors)
         ]
         return hlo.reduce_sum(self.product(*operands), range(len(self.kept), len(space)))
+
+    def _operand_dtype(self, factor: Factor) -> DType:
+        """A dot-product instruction takes its words as they are."""
+        return self.dtype if self.product is ops.Multiply else factor.value.dtype
 
     def _in_order(self, rows: Factor, columns: Factor) -> tuple[Factor, Factor]:
         return (columns, rows) if self.is_swapped else (rows, columns)
@@ -159,8 +166,9 @@ class _Contraction:
             # Too few columns fill a vector, so the lanes run along the sum.
             along_sum = columns.arranged([*others, label, *self.summed])
             return replace(along_sum, value=Stored(along_sum.value))
-        # Widening costs nothing where each element is used once, and is done beforehand elsewhere.
-        dtype = columns.value.dtype if self.height == 1 else self.dtype
+        # Widening in the inner loop is repeated for each tile of rows, but spares a whole copy.
+        is_left_narrow = self.height == 1 or (columns.is_fixed and self.height < _WORTH_WIDENING)
+        dtype = columns.value.dtype if is_left_narrow else self._operand_dtype(columns)
         is_worked_out = columns.is_derived or dtype is not columns.value.dtype
         if not columns.is_fixed and (self.height == 1 or not is_worked_out):
             if columns.stride(label) == 1:

@@ -9,22 +9,23 @@ from dataclasses import replace
 from ingot import hlo
 from ingot.cpu.lowering.contraction import contract, working_dtype
 from ingot.cpu.lowering.factor import Factor, Label
-from ingot.cpu.lowering.words import WORTH_PAIRING, in_words
-from ingot.cpu.ops import PairProducts, Patches
+from ingot.cpu.lowering.words import WORTH_PAIRING, DotInstruction, dot_instruction
+from ingot.cpu.ops import Patches
 from ingot.cpu.target import Target
 from ingot.hlo import Value, Window, ops, with_item
+from ingot.hlo.sizes import is_static
 
 
 def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Target) -> Value:
     image_labels, kernel_labels, result_labels = re.split("_|->", op.dim_labels)
-    dtype, is_paired = working_dtype(op.dtype), target.has_pair_dot and _suits_pairs(op)
-    lhs, rhs = (x if is_paired else x.astype(op.dtype).astype(dtype) for x in op.operands)
+    dtype, instruction = working_dtype(op.dtype), _dot_instruction(op, target)
+    lhs, rhs = (x if instruction else x.astype(op.dtype).astype(dtype) for x in op.operands)
     image = Factor(lhs, tuple(image_labels.replace("f", "i")))
     kernel = Factor(
         rhs, tuple(("tap", x) if x.isdigit() else x for x in kernel_labels), is_fixed[1]
     )
-    if is_paired:
-        image, kernel = (in_words(factor, "i", dtype) for factor in (image, kernel))
+    if instruction:
+        image, kernel = instruction.pack(image, kernel, "i")
     window, kept = op.window, list[Label](result_labels.replace("f", "o"))
     cuts: dict[Label, int] = {}
     uneven: list[tuple[str, int]] = []
@@ -36,15 +37,18 @@ def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Tar
                 kernel, window, axis, op.shape[result_labels.index(str(axis))], image
             )
             kept.insert(kept.index(str(axis)) + 1, ("phase", str(axis)))
-    image = patches_of(image, window)
+    image = patches_of(image, window, instruction.zero if instruction else 0)
     if (groups := op.feature_group_count * op.batch_group_count) > 1:
         image = image.split("b" if op.batch_group_count > 1 else "i", "group", groups)
         kernel = kernel.split("o", "group", groups)
         kept.insert(kept.index("o"), "group")
-    product = PairProducts if is_paired else ops.Multiply
-    result = _by_phase_length(
-        image, kernel, kept, uneven, lambda x, y: contract(x, y, kept, dtype, target, product)
-    )
+
+    def contracted(image: Factor, kernel: Factor) -> Value:
+        if instruction:
+            return instruction.contract(image, kernel, kept, target)
+        return contract(image, kernel, kept, dtype, target)
+
+    result = _by_phase_length(image, kernel, kept, uneven, contracted)
     shape = [
         result.shape[kept.index(label)] * result.shape[kept.index(label) + 1]
         if label in cuts
@@ -82,15 +86,18 @@ def _by_phase_length(
     return hlo.concatenate([long, short], kept.index(phase))
 
 
-def _suits_pairs(op: ops.Convolution) -> bool:
-    """Whether it sums many bf16 channels, which lie side by side in the image."""
-    are_bf16 = op.lhs.dtype is op.rhs.dtype is hlo.bf16 and op.dtype in (hlo.bf16, hlo.f32)
-    is_dense = op.feature_group_count == op.batch_group_count == 1
-    is_channels_last = op.dim_labels.split("_")[0].endswith("f")
-    return are_bf16 and is_dense and is_channels_last and op.lhs.shape[-1] >= WORTH_PAIRING
+def _dot_instruction(op: ops.Convolution, target: Target) -> DotInstruction | None:
+    """One for a convolution that sums enough narrow channels, if no word spans two groups."""
+    instruction = dot_instruction(op.lhs.dtype, op.rhs.dtype, op.dtype, target)
+    channels = op.rhs.shape[op.orders[1][-2]]
+    if instruction is None or not is_static(channels):
+        return None
+    is_enough = channels >= (WORTH_PAIRING if op.rhs.dtype.is_float else 3)
+    is_whole = op.feature_group_count == 1 or channels % instruction.parts == 0
+    return instruction if is_enough and is_whole else None
 
 
-def patches_of(image: Factor, window: Window) -> Factor:
+def patches_of(image: Factor, window: Window, fill: int = 0) -> Factor:
     """Give each spatial dimension, labelled by its digit, a second one for the window's taps."""
     spatial = [int(x) if isinstance(x, str) and x.isdigit() else None for x in image.labels]
 
@@ -98,7 +105,7 @@ def patches_of(image: Factor, window: Window) -> Factor:
         return [1 if axis is None else amounts[axis] for axis in spatial]
 
     padded = hlo.pad(
-        image.value, 0, [(0, 0) if axis is None else window.padding[axis] for axis in spatial]
+        image.value, fill, [(0, 0) if axis is None else window.padding[axis] for axis in spatial]
     )
     taps = Window.of(
         spread(window.size), spread(window.stride), rhs_dilate=spread(window.rhs_dilate)

@@ -2,24 +2,98 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from ingot import hlo
-from ingot.cpu.lowering.bitcast import lower_bitcast
+from ingot.cpu.lowering.contraction import Product, contract
 from ingot.cpu.lowering.factor import Factor, Label
-from ingot.hlo import ops
-from ingot.passes.invariance import Stored
+from ingot.cpu.ops import ByteProducts, PairProducts, ShortProducts, Words
+from ingot.cpu.target import Target
+from ingot.hlo import DType, Kind, Value, bf16, f32, s8, s16, s32, u8
 
-WORD = 4
 WORTH_PAIRING = 32
 """How long a sum of bf16 must be, and how often an element used, to repay packing."""
 
+_SIGN_BITS = -0x7F7F7F80
+"""The top bit of each byte of an s32."""
 
-def in_words(factor: Factor, label: Label, dtype: hlo.DType) -> Factor:
-    axis, count = factor.labels.index(label), WORD // factor.value.dtype.itemsize
-    value = hlo.move_axis(factor.value, axis, -1)
-    value = hlo.pad_axis(value, 0, -1, 0, -value.shape[-1] % count)
-    grouped = value.reshape((*value.shape[:-1], value.shape[-1] // count, count))
-    words = ops.BitcastConvert(grouped if factor.is_fixed else Stored(grouped), dtype)
-    words_in_place = hlo.move_axis(words if factor.is_fixed else lower_bitcast(words), -1, axis)
-    return replace(factor, value=words_in_place, is_derived=False)
+
+@dataclass(frozen=True)
+class DotInstruction:
+    """One that multiplies the parts of a word of inputs by as many weights, and adds all that."""
+
+    product: Product
+    input_dtype: DType
+    """What the parts of the inputs' words must be."""
+    weight_word: DType
+    is_offset: bool = False
+    """Whether the inputs' bytes have the wrong signedness, and are moved by 128 to suit it."""
+
+    @property
+    def dtype(self) -> DType:
+        """Of the sums, and of the inputs' words."""
+        return f32 if self.input_dtype.is_float else s32
+
+    @property
+    def parts(self) -> int:
+        return self.dtype.itemsize // self.input_dtype.itemsize
+
+    @property
+    def zero(self) -> int:
+        """The word that stands for inputs of zero."""
+        return _SIGN_BITS if self.is_offset else 0
+
+    def pack(self, inputs: Factor, weights: Factor, label: Label) -> tuple[Factor, Factor]:
+        """Both factors with their neighbours along a summed label in words."""
+        value = inputs.value.astype(u8) ^ 128 if self.is_offset else inputs.value
+        inputs = replace(inputs, value=value.astype(self.input_dtype))
+        return _in_words(inputs, label, self.dtype), _in_words(weights, label, self.weight_word)
+
+    def contract(
+        self, inputs: Factor, weights: Factor, kept: Sequence[Label], target: Target
+    ) -> Value:
+        result = contract(inputs, weights, kept, self.dtype, target, self.product)
+        if not self.is_offset:
+            return result
+        summed = [axis for axis, label in enumerate(weights.labels) if label not in kept]
+        offsets = self.product(hlo.full_like(weights.value, self.zero), weights.value)
+        axes = [kept.index(label) for label in weights.labels if label in kept]
+        return result - hlo.broadcast(hlo.reduce_sum(offsets, summed), result.shape, axes)
+
+
+def dot_instruction(
+    inputs: DType, weights: DType, result: DType, target: Target
+) -> DotInstruction | None:
+    """The target's best for operands of these types, if it has any."""
+    if inputs is weights is bf16 and result in (bf16, f32):
+        return DotInstruction(PairProducts, bf16, f32) if target.has_pair_dot else None
+    if inputs not in (s8, u8) or weights is not s8 or result is not s32:
+        return None
+    if target.byte_dot_inputs:
+        is_unsigned = "unsigned" in target.byte_dot_inputs and (
+            inputs is u8 or "signed" not in target.byte_dot_inputs
+        )
+        product = functools.partial(ByteProducts, is_left_unsigned=is_unsigned)
+        taken = u8 if is_unsigned else s8
+        return DotInstruction(product, taken, s32, is_offset=taken is not inputs)
+    # x86 can also multiply bytes in pairs, but the sums of those saturate.
+    return DotInstruction(ShortProducts, s16, s16) if target.has_short_dot else None
+
+
+def _in_words(factor: Factor, label: Label, word: DType) -> Factor:
+    value, axis = factor.value, factor.labels.index(label)
+    parts = word.itemsize // value.dtype.itemsize
+    value = hlo.pad_axis(value, 0, axis, 0, -value.shape[axis] % parts)
+    if factor.is_fixed or factor.stride(label) == 1:
+        words = hlo.move_axis(Words(hlo.move_axis(value, axis, -1), word), -1, axis)
+        return replace(factor, value=words, is_derived=False)
+    # The parts lie in different rows, so whole vectors of them can be shifted into place.
+    narrow, wide = (DType.sized(Kind.UNSIGNED, x.bits) for x in (value.dtype, word))
+    bits, length = hlo.bitcast(value, narrow), value.shape[axis]
+    rows = (hlo.slice_axis(bits, axis, part, length, parts) for part in range(parts))
+    shifted = (row.astype(wide) << part * narrow.bits for part, row in enumerate(rows))
+    words = hlo.bitcast(functools.reduce(operator.or_, shifted), word)
+    return replace(factor, value=words, is_derived=True)

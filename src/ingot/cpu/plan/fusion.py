@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ingot import hlo
 from ingot.cpu.elementwise import elementwise_cost
-from ingot.cpu.ops import Mix, Tiled
+from ingot.cpu.ops import Mix, Tiled, Words
 from ingot.cpu.plan.assembly import Placement, is_assembled, is_costly_to_fuse, parts_of
 from ingot.cpu.plan.kernel import Kernel, Level, is_short_reduction
 from ingot.cpu.sources import VIEWS
@@ -249,7 +249,7 @@ def _arrays(op: Value, first: int = 0) -> list[Value]:
 
 def _overwritten_by(op: Value) -> tuple[Value, ...]:
     match op:
-        case ops.DynamicUpdateSlice(operand):
+        case ops.DynamicUpdateSlice(operand) | Words(operand):
             return (operand,)
         case ops.Scatter(inputs) | ops.While(inputs):
             return inputs

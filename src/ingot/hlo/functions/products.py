@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from ingot.hlo import ops
 from ingot.hlo.functions.values import as_values, broadcast_to, broadcast_together, full, wrap_axes
 from ingot.hlo.types import DType, DTypeLike
 from ingot.hlo.value import Operand, Value, require
+
+_are_precise = ContextVar("are_precise", default=False)
+
+
+@contextmanager
+def precise_products(are_precise: bool = True) -> Iterator[None]:
+    """Dots and convolutions that are built within this are exempt from a narrow precision."""
+    token = _are_precise.set(are_precise)
+    try:
+        yield
+    finally:
+        _are_precise.reset(token)
 
 
 def _result_dtype(name: str, lhs: Value, rhs: Value, dtype: DTypeLike | None) -> DType:
@@ -33,6 +47,7 @@ def dot(
         wrap_axes(batch[0], lhs.rank),
         wrap_axes(batch[1], rhs.rank),
         _result_dtype("dot", lhs, rhs, dtype),
+        _are_precise.get(),
     )
 
 
@@ -66,4 +81,5 @@ def convolution(
     sizes = [kernel[label] for label in sorted(kernel) if label.isdigit()]
     window = ops.Window.of(sizes, strides, padding, lhs_dilation, rhs_dilation)
     dtype = _result_dtype("convolution", lhs, rhs, dtype)
-    return ops.Convolution(lhs, rhs, window, labels, int(feature_groups), int(batch_groups), dtype)
+    groups = int(feature_groups), int(batch_groups)
+    return ops.Convolution(lhs, rhs, window, labels, *groups, dtype, _are_precise.get())

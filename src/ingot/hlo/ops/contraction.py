@@ -24,6 +24,8 @@ class Dot(Value):
     lhs_batch_dims: Shape
     rhs_batch_dims: Shape
     result_dtype: DType
+    is_precise: bool = False
+    """Whether its operands keep their type when a program is given a narrow precision."""
 
     @property
     def lhs_free_dims(self) -> Shape:
@@ -73,6 +75,7 @@ class Convolution(Value):
     feature_group_count: int
     batch_group_count: int
     result_dtype: DType
+    is_precise: bool = False
 
     @property
     def orders(self) -> list[Shape]:

@@ -148,6 +148,10 @@ _BY_FIELD = {
     **{name: (name, _SIZE) for name in ("k", "feature_group_count", "batch_group_count")},
     "dimension": ("dimensions", Format.plain(lambda axis: _write_list((axis,)), read_axis)),
     "total_order": ("type", Format.plain(lambda _: "TOTALORDER", _one_of(_ORDERS))),
+    "is_precise": (
+        "operand_precision",
+        Format.plain(lambda _: "{highest,highest}", lambda text: "highest" in text.lower()),
+    ),
     "custom_call_target": ("custom_call_target", _STRING),
     "backend_config": ("backend_config", _STRING),
     "aliases": ("output_to_operand_aliasing", Format.plain(_write_aliases, _read_aliases)),

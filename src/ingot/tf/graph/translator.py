@@ -38,6 +38,13 @@ from ingot.tf.registry import Const, Kernel, Sizes
 from ingot.tf.values import Cell, Function, Host, Variable, describe
 
 # Kernels leave it to Python to trip over inputs that no valid graph has, such as a wrong rank.
+_LAYERS = {
+    *("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "MatMul", "SparseMatMul"),
+    *("Conv", "Conv2D", "Conv2DBackpropInput", "Conv3D", "Conv3DBackpropInputV2"),
+    *("BlockLSTM", "BlockLSTMV2", "GRUBlockCell", "LSTMBlockCell"),
+    *("XlaConv", "XlaConvV2", "XlaDot", "XlaDotV2", "XlaEinsum"),
+}
+"""The ops whose products a narrow precision may change, unlike those within a solver or an FFT."""
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
@@ -88,7 +95,8 @@ class Translator(Evaluator):
         outer, builder.node, self.guards.origin = builder.node, node, str(node)
         start, earlier = next(serial_numbers), len(builder.effects)
         try:
-            outputs = self._as_outputs(self._dispatch(node, inputs))
+            with hlo.precise_products(node.op not in _LAYERS):
+                outputs = self._as_outputs(self._dispatch(node, inputs))
             if builder.definitions:
                 self._find_sizes_with_large_bounds(outputs)
         except Error as error:

@@ -1,0 +1,119 @@
+"""Products, convolutions and look-ups of float32 arrays, worked out on their nearest bytes.
+
+Each row of an operand has its own step. Sums of bytes are exact in s32, and are then scaled by the
+steps of both sides. A row that holds a NaN or an infinity has NaN for its step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ingot import hlo
+from ingot.hlo import Value, f32, ops, other_axes, s8, s32, u8, u32
+
+LONGEST_SUM = 2**31 // (255 * 127)
+"""How many products of bytes are sure to fit in an s32."""
+
+_ROUNDER = 1.5 * 2**23
+"""Adding this rounds a float to a whole number, and leaves that number in its lowest bits."""
+_SIGN = 1 << 31
+
+
+class Quantised(NamedTuple):
+    """An array as `(codes - zero) * step`. `step` and `zero` lack the axes that share them."""
+
+    codes: Value
+    step: Value
+    zero: Value | None = None
+
+
+Quantiser = Callable[[Value, Sequence[int]], Quantised]
+
+
+def signed(x: Value, axes: Sequence[int]) -> Quantised:
+    """Codes from -127 to 127."""
+    step = _usable(hlo.maximum(_highest(x, axes), -_lowest(x, axes)) * (1 / 127))
+    return Quantised(_rounded(x * _along(1 / step, x, axes) + _ROUNDER, s8), step)
+
+
+def unsigned(x: Value, axes: Sequence[int]) -> Quantised:
+    """Codes from 0 to 255, for an array with no negative number."""
+    step = _usable(hlo.bitcast(hlo.reduce_max(hlo.bitcast(x, u32) & (_SIGN - 1), axes), f32) / 255)
+    return Quantised(_rounded(x * _along(1 / step, x, axes) + _ROUNDER, u8), step)
+
+
+def shifted(x: Value, axes: Sequence[int]) -> Quantised:
+    """Codes from 0 to 255 that span each row's own range. Zero has an exact code."""
+    lowest = _lowest(x, axes)
+    # The code of zero and the highest number may both round up, so one code is left spare.
+    step = _usable(_highest(x, axes) * (1 / 254) - lowest * (1 / 254))
+    rounder = _ROUNDER - lowest * (1 / step)
+    codes = _rounded(x * _along(1 / step, x, axes) + _along(rounder, x, axes), u8)
+    return Quantised(codes, step, hlo.bitcast(rounder, s32) & 255)
+
+
+def _highest(x: Value, axes: Sequence[int]) -> Value:
+    """At least 0. Floats are compared as integers, which is quicker and lets NaN win."""
+    return hlo.bitcast(hlo.maximum(hlo.reduce_max(hlo.bitcast(x, s32), axes), 0), f32)
+
+
+def _lowest(x: Value, axes: Sequence[int]) -> Value:
+    """At most 0."""
+    return hlo.bitcast(hlo.maximum(hlo.reduce_max(hlo.bitcast(x, u32), axes), _SIGN), f32)
+
+
+def _usable(step: Value) -> Value:
+    """A step whose reciprocal is finite, or NaN in place of an infinite one."""
+    return hlo.maximum(step, f32.tiny) + (step - step)
+
+
+def _along(per_row: Value, x: Value, shared: Sequence[int]) -> Value:
+    return hlo.broadcast(per_row, x.shape, other_axes(x.rank, shared))
+
+
+def _rounded(x_and_rounder: Value, dtype: hlo.DType) -> Value:
+    return hlo.bitcast(x_and_rounder, s32).astype(dtype)
+
+
+def dot(op: ops.Dot, weight_side: int, quantise_input: Quantiser) -> Value:
+    """`weight_side` is the number of the operand that takes the part of the weights."""
+    summed = op.lhs_contracting_dims, op.rhs_contracting_dims
+    rows = [op.lhs_batch_dims + op.lhs_free_dims, op.rhs_batch_dims + op.rhs_free_dims]
+    places = [
+        range(len(rows[0])),
+        [*range(len(op.rhs_batch_dims)), *range(len(rows[0]), op.rank)],
+    ]
+
+    def spread(per_row: Value, side: int) -> Value:
+        axes = [place for _, place in sorted(zip(rows[side], places[side]))]
+        return hlo.broadcast(per_row, op.shape, axes)
+
+    input_side = 1 - weight_side
+    weights = signed(op.operands[weight_side], summed[weight_side])
+    inputs = quantise_input(op.operands[input_side], summed[input_side])
+    codes = [inputs.codes, weights.codes] if weight_side else [weights.codes, inputs.codes]
+    sums = op.with_operands(codes, result_dtype=s32)
+    if inputs.zero is not None:
+        totals = hlo.reduce_sum(weights.codes.astype(s32), summed[weight_side])
+        sums -= spread(inputs.zero, input_side) * spread(totals, weight_side)
+    return sums.astype(f32) * spread(weights.step, weight_side) * spread(inputs.step, input_side)
+
+
+def convolution(op: ops.Convolution, quantise_input: Quantiser) -> Value:
+    """A window spans many pixels, so each image has one step. Its zero must have the code 0."""
+    (_, *image_axes), (*kernel_axes, _), (batch, *_, features) = op.orders
+    image, kernel = quantise_input(op.lhs, image_axes), signed(op.rhs, kernel_axes)
+    assert image.zero is None
+    sums = op.with_operands([image.codes, kernel.codes], result_dtype=s32).astype(f32)
+    sums *= hlo.broadcast(kernel.step, op.shape, [features])
+    return sums * hlo.broadcast(image.step, op.shape, [batch])
+
+
+def look_up(op: ops.Gather) -> Value:
+    """The gather must take whole rows, each of which gets its own step."""
+    table = signed(op.operand, op.windows.spanned)
+    sizes = (1,) * op.operand.rank
+    steps = hlo.expand_dims(table.step, op.windows.spanned)
+    steps = hlo.squeeze(op.replace(operand=steps, slice_sizes=sizes), op.offset_dims)
+    return op.replace(operand=table.codes).astype(f32) * _along(steps, op, op.offset_dims)

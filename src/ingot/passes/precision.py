@@ -1,0 +1,190 @@
+"""Rewrites a model's layers in the narrow precision that the user asked for.
+
+Which layers change depends on their weights' shapes, and not on how many rows they are given, so
+an example gets the same answer alone as in a batch.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ingot import hlo
+from ingot.errors import Error
+from ingot.hlo import Computation, Value, bf16, f32, ops, pick
+from ingot.hlo.sizes import Size, at_most, is_static
+from ingot.lib import quantisation
+from ingot.passes.invariance import Invariants, captures_of, fixed_parameters, has_captures
+from ingot.passes.rewriting import inherit_origin
+from ingot.passes.signs import non_negative_ops
+from ingot.precision import Precision
+
+_FEWEST_WEIGHTS = 4096
+_LEAST_REUSE = 16
+"""Of products for each number that must be converted, on its way in or out of a layer."""
+_FEWEST_CHANNELS = 8
+_LEAST_SIDE = 64
+"""Of a product with no weights, both of whose operands are converted on every call."""
+_SMALLEST_TABLE, _SHORTEST_ROW = 1 << 16, 16
+
+
+class _Roles(NamedTuple):
+    """What the ops of a computation are made from."""
+
+    computation: Computation
+    weights: Invariants
+    variables: Invariants
+    """Weights, and the variables that the program writes."""
+    steady: Invariants
+    """Weights, and what an enclosing loop only reads."""
+
+    @staticmethod
+    def of(
+        computation: Computation,
+        weights: Collection[Value],
+        written: Collection[Value],
+        steady: Collection[Value],
+    ) -> _Roles:
+        groups = weights, [*weights, *written], steady
+        return _Roles(computation, *(Invariants(computation, group) for group in groups))
+
+    def inside(self, op: Value, inner: Computation) -> _Roles:
+        pairs = list(zip(reversed(inner.parameters), reversed(captures_of(op))))
+        weights, variables = (
+            [parameter for parameter, capture in pairs if capture in group]
+            for group in (self.weights, self.variables)
+        )
+        return _Roles.of(inner, weights, variables, fixed_parameters(op, inner, self.steady))
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    precision: Precision
+    is_worthwhile: Callable[[Value], bool] = lambda _: True
+    """The back end may have a way to compute an op in float32 that narrow numbers cannot beat."""
+
+    def run(
+        self, computation: Computation, weights: Collection[Value], written: Collection[Value]
+    ) -> Computation:
+        """`weights` are the parameters that stay as they are, and `written` the other variables."""
+        return self._within(_Roles.of(computation, weights, written, weights))
+
+    def _within(self, roles: _Roles) -> Computation:
+        non_negative = non_negative_ops(roles.computation)
+
+        def change(old: Value, op: Value) -> Value:
+            if has_captures(op):
+                return op.with_computations(lambda inner: self._within(roles.inside(old, inner)))
+            if not _is_layer(op) or old in roles.weights or self.precision.keeps(op.origin):
+                return op
+            side = self._weight_side(old, roles)
+            if side is None or not (_is_large(op, side) and self.is_worthwhile(op)):
+                return op
+            return inherit_origin(self.layer(op, side, old.operands[1 - side] in non_negative), op)
+
+        return roles.computation.transform(change)
+
+    def _weight_side(self, op: Value, roles: _Roles) -> int | None:
+        """The number of the operand that takes the part of the weights."""
+        if (side := _side_among(op, roles.weights)) is not None:
+            return side
+        if (side := _side_among(op, roles.variables)) is not None and _is_large(op, side):
+            raise Error(
+                f"precision={self.precision.name!r} is for inference, but this function changes"
+                f" the weights of {op.origin or op.name}\n"
+                "hint: train in float32, or name the layers that are trained in keep_float32"
+            )
+        if isinstance(op, ops.Gather) or (isinstance(op, ops.Dot) and op.lhs_batch_dims):
+            return None  # Attention's products are too shallow to repay converting both sides.
+        return 1 if op.operands[1] in roles.steady or _repays_converting_both(op) else None
+
+    def layer(self, op: Value, weight_side: int, is_input_non_negative: bool) -> Value:
+        if self.precision.name == "bfloat16":
+            return _in_bfloat16(op)
+        return _in_int8(op, weight_side, is_input_non_negative)
+
+
+def _is_layer(op: Value) -> bool:
+    match op:
+        case ops.Dot() | ops.Convolution():
+            return op.dtype is op.lhs.dtype is op.rhs.dtype is f32 and not op.is_precise
+        case ops.Gather():
+            return op.dtype is f32
+    return False
+
+
+def _side_among(op: Value, weights: Invariants) -> int | None:
+    sides = (0,) if isinstance(op, ops.Gather) else (1, 0) if isinstance(op, ops.Dot) else (1,)
+    return next((side for side in sides if op.operands[side] in weights), None)
+
+
+def _is_large(op: Value, weight_side: int) -> bool:
+    weights = op.operands[weight_side]
+    match op:
+        case ops.Gather():
+            row = pick(weights.shape, op.windows.spanned)
+            is_whole = row == pick(op.slice_sizes, op.windows.spanned) and is_static(weights.size)
+            return is_whole and math.prod(row) >= _SHORTEST_ROW and weights.size >= _SMALLEST_TABLE
+        case ops.Dot():
+            summed = (op.lhs_contracting_dims, op.rhs_contracting_dims)[weight_side]
+            free = (op.lhs_free_dims, op.rhs_free_dims)[weight_side]
+            return _is_large_matrix(*(math.prod(pick(weights.shape, x)) for x in (summed, free)))
+        case ops.Convolution() if op.batch_group_count == 1 and is_static(weights.size):
+            *taps, inputs, outputs = pick(weights.shape, op.orders[1])
+            groups = op.feature_group_count
+            has_channels = inputs >= _FEWEST_CHANNELS and (groups == 1 or inputs % 4 == 0)
+            return has_channels and _is_large_matrix(math.prod(taps) * inputs, outputs // groups)
+    return False
+
+
+def _is_large_matrix(depth: Size, width: Size) -> bool:
+    if not is_static(depth, width) or depth > quantisation.LONGEST_SUM:
+        return False
+    return depth * width >= max(_FEWEST_WEIGHTS, _LEAST_REUSE * (depth + width))
+
+
+def _repays_converting_both(op: Value) -> bool:
+    """A count of rows that varies is taken to be large."""
+    if isinstance(op, ops.Convolution):
+        rows = math.prod(pick(op.shape, op.orders[2][:-1]))
+    else:
+        assert isinstance(op, ops.Dot)
+        rows = math.prod(pick(op.lhs.shape, op.lhs_free_dims))
+        if not at_most(_LEAST_SIDE, math.prod(pick(op.rhs.shape, op.rhs_free_dims))):
+            return False
+    return not at_most(rows, _LEAST_SIDE - 1)
+
+
+def _in_bfloat16(op: Value) -> Value:
+    if isinstance(op, ops.Gather):
+        return op.replace(operand=op.operand.astype(bf16)).astype(f32)
+    return op.with_operands([x.astype(bf16) for x in op.operands])
+
+
+def _in_int8(op: Value, weight_side: int, is_input_non_negative: bool) -> Value:
+    match op:
+        case ops.Gather():
+            return quantisation.look_up(op)
+        case ops.Convolution() if not _is_pointwise(op):
+            quantiser = quantisation.unsigned if is_input_non_negative else quantisation.signed
+            return quantisation.convolution(op, quantiser)
+    quantiser = quantisation.unsigned if is_input_non_negative else quantisation.shifted
+    if isinstance(op, ops.Dot):
+        return quantisation.dot(op, weight_side, quantiser)
+    assert isinstance(op, ops.Convolution)
+    image, kernel, result = op.orders
+    pixels = hlo.transpose(op.lhs, image)
+    pixels = hlo.slice(pixels, [0] * op.rank, pixels.shape, (1, *op.window.stride, 1))
+    matrix = hlo.transpose(op.rhs, kernel).reshape(pick(op.rhs.shape, kernel[-2:]))
+    product = ops.Dot(pixels, matrix, (op.rank - 1,), (0,), (), (), f32)
+    product.origin = op.origin
+    return hlo.transpose(quantisation.dot(product, 1, quantiser), map(result.index, range(op.rank)))
+
+
+def _is_pointwise(op: ops.Convolution) -> bool:
+    """Whether it is a matrix product of pixels, each of which can then have its own step."""
+    window = op.window
+    is_plain = window == hlo.Window.of(window.size, window.stride)
+    return is_plain and math.prod(window.size) == op.feature_group_count == 1

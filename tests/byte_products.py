@@ -1,0 +1,36 @@
+"""Every form of a product of bytes, on the values that would saturate a narrow sum."""
+
+import numpy as np
+from rewritten import traced
+
+from ingot import hlo
+
+
+def extremes(dtype, *shape):
+    """Mostly the ends of the range, with a first row of the lowest and a last of the highest."""
+    limits, random = np.iinfo(dtype), np.random.default_rng(2)
+    array = random.choice([limits.min, limits.max, 1, 77], shape).astype(dtype)
+    array[0], array[-1] = limits.min, limits.max
+    return array
+
+
+def byte_products():
+    """A computation and its arguments."""
+    matrix, kernel = extremes(np.int8, 21, 203).T, extremes(np.int8, 20, 3, 3, 10).T
+
+    def products(signed_rows, unsigned_rows, signed_image, unsigned_image, given):
+        weights, taps = hlo.constant(matrix), hlo.transpose(hlo.constant(kernel), (1, 2, 0, 3))
+        padding = [(1, 1), (0, 2)]
+        return [
+            *(hlo.matmul(x, weights, "s32") for x in (signed_rows, unsigned_rows)),
+            hlo.matmul(unsigned_rows[:1], weights, "s32"),
+            hlo.matmul(signed_rows, given, "s32"),
+            hlo.dot(weights, unsigned_rows, ([0], [1]), dtype="s32"),
+            hlo.convolution(unsigned_image, taps, [2, 1], padding, dtype="s32"),
+            hlo.convolution(signed_image, taps, None, padding, [2, 1], dtype="s32"),
+        ]
+
+    shapes = (7, 203), (2, 5, 4, 10)
+    arrays = [extremes(dtype, *shape) for shape in shapes for dtype in (np.int8, np.uint8)]
+    arrays.append(np.ascontiguousarray(matrix))
+    return traced(products, *arrays), arrays
