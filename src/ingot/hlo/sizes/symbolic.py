@@ -12,7 +12,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -105,17 +105,16 @@ class Quotient(Atom):
 
 
 class Extreme(Atom):
-    choose: ClassVar[Callable[..., int]]
+    choose: Callable[..., int]
 
     def __init__(self, *operands: Size) -> None:
-        choose = type(self).choose
-        text = f"{choose.__name__}({','.join(map(str, operands))})"
-        numbers = (choose(map(part, operands)) for part in (_low, _middle, _high))
+        text = f"{self.choose.__name__}({','.join(map(str, operands))})"
+        numbers = (self.choose(map(part, operands)) for part in (_low, _middle, _high))
         super().__init__(text, operands, *numbers)
 
 
 class Minimum(Extreme):
-    choose = min
+    choose = staticmethod(min)
 
     @staticmethod
     def apply(*operands: Size) -> Size:
@@ -123,7 +122,7 @@ class Minimum(Extreme):
 
 
 class Maximum(Extreme):
-    choose = max
+    choose = staticmethod(max)
 
     @staticmethod
     def apply(*operands: Size) -> Size:
