@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -123,19 +124,33 @@ class Mix(Value):
         return (matrix @ columns).reshape(self.shape)
 
 
+class Cut(NamedTuple):
+    """How an axis of `rows` rows is cut into bands of at most `height`."""
+
+    axis: int
+    rows: Size
+    height: Size
+    multiple: int = 1
+    """Bands start at multiples of this."""
+
+    @property
+    def fewest_bands(self) -> Size:
+        return ceil_divide(self.rows, self.height)
+
+
 class Tiled(Value):
     """Results made a band at a time, so that what lies between the ops stays in the cache.
 
-    The body takes the s64 number of a band's first row, and then the captures. It gives that band
-    of each result, which has `rows` rows along `axis`. A last band that would overhang is moved
-    back to end at the edge.
+    For each cut, the body takes the s64 number of a band's first row and its count of rows. Then
+    it takes the captures, and gives that band of each result. A body that defines sizes from the
+    counts is *ragged*: it takes bands of any height up to the cut's. Otherwise there is one cut,
+    and a last band that would overhang is moved back to end at the edge.
     """
 
     name, passes_on_sizes = "tiled", True
     captures: tuple[Value, ...]
     body: Computation
-    axis: int
-    rows: int
+    cuts: tuple[Cut, ...]
     cycles: Size
     """An estimate of all the work, which decides whether threads share the bands."""
 
@@ -144,29 +159,32 @@ class Tiled(Value):
         return (self.body,)
 
     @property
-    def height(self) -> int:
-        return self.body.root.operands[0].shape[self.axis]
-
-    @property
-    def bands(self) -> int:
-        return ceil_divide(self.rows, self.height)
+    def is_ragged(self) -> bool:
+        return bool(self.body.defined_symbols)
 
     def infer(self) -> Type:
+        rows = {cut.axis: cut.rows for cut in self.cuts}
         return TupleType(
             tuple(
-                ArrayType(x.dtype, (*x.shape[: self.axis], self.rows, *x.shape[self.axis + 1 :]))
+                ArrayType(x.dtype, tuple(rows.get(axis, n) for axis, n in enumerate(x.shape)))
                 for x in self.body.root.operands
             )
         )
 
     def evaluate(self, *captures: np.ndarray) -> Any:
         results = [np.empty([*map(value_of_size, x.shape)], x.dtype.numpy) for x in self]
-        rows, height = value_of_size(self.rows), value_of_size(self.height)
-        for start in range(0, rows, height):
-            start = min(start, rows - height)
-            for result, band in zip(results, hlo.interpret(self.body, np.int64(start), *captures)):
-                result[(slice(None),) * self.axis + (slice(start, start + height),)] = band
+        for spans in itertools.product(*map(self._spans, self.cuts)):
+            parts = {cut.axis: slice(at, at + n) for cut, (at, n) in zip(self.cuts, spans)}
+            bands = hlo.interpret(self.body, *np.array(spans, np.int64).ravel(), *captures)
+            for result, band in zip(results, bands):
+                result[tuple(parts.get(axis, slice(None)) for axis in range(band.ndim))] = band
         return tuple(results)
+
+    def _spans(self, cut: Cut) -> list[tuple[int, int]]:
+        rows, height = value_of_size(cut.rows), value_of_size(cut.height)
+        if self.is_ragged:
+            return [(start, min(height, rows - start)) for start in range(0, rows, height)]
+        return [(min(start, rows - height), height) for start in range(0, rows, height)]
 
 
 PRODUCTS = (ops.Multiply, WordProducts)

@@ -2,11 +2,14 @@ import platform
 
 import numpy as np
 import pytest
-from random_programs import assert_matches_interpreter
+from guard_pages import Guarded
+from random_programs import assert_all_close, assert_matches_interpreter
 from rewritten import compiled_for, kernel_kinds, noise, traced, with_weights
 
 import ingot
 from ingot import hlo
+from ingot.cpu.compiler import compile_program
+from ingot.runtime.options import Options
 
 CPUS = [None, "haswell"] if platform.machine() == "x86_64" else [None]
 SAME = [(1, 1), (1, 1)]
@@ -88,3 +91,51 @@ def test_a_long_argmax_finds_the_first_of_equal_largest(place):
     x[0, place:], x[:, 5] = 1, np.nan
     (found,) = ingot.compile(traced(lambda x: hlo.argmax(x, 1), x))(x)
     assert found.tolist() == [place, 0]
+
+
+def heads(q, k, v):
+    """Attention under a causal mask, on arrays of [batch, position, head, feature]."""
+    scores = hlo.dot(q, k, ([3], [3]), ([0, 2], [0, 2]))
+    rows, columns = (hlo.iota(hlo.s32, scores.shape[2:], axis) for axis in (0, 1))
+    weights = softmax(scores / 8 + (columns > rows).astype(hlo.f32) * -1e9)
+    return hlo.transpose(hlo.dot(weights, v, ([3], [1]), ([0, 1], [0, 2])), (0, 2, 1, 3))
+
+
+def general(function, inputs, weights):
+    """A program for inputs of the given shapes, whose strings are symbols."""
+    builder, typical = hlo.Builder(), {"b": 2, "h": 70, "w": 60, "t": 19, "s": 30}
+    sizes = {name: hlo.symbol(name, typical=n) for name, n in typical.items()}
+    arrays = [builder.parameter(hlo.f32, [sizes.get(n, n) for n in shape]) for shape in inputs]
+    result = function(*arrays, *map(hlo.constant, noise(*weights)))
+    return hlo.Program(builder.build(hlo.make_tuple([result])))
+
+
+RAGGED = {
+    "softmax": (softmax, [("b", "t", "s")], []),
+    "attention": (attention, [(1, "t", 24), (1, "s", 24), (1, "s", 8)], []),
+    "heads": (heads, [("b", "t", 3, 16), ("b", "s", 3, 16), ("b", "s", 3, 16)], []),
+    "bottleneck": (bottleneck, [("b", "h", "w", 12)], REGIONS["bottleneck"][2]),
+    "pooled": (pooled, [("b", "h", "w", 2)], REGIONS["pooled"][2]),
+}
+SIZES = [(1, 1, 1), (3, 2, 5), (1, 131, 40), (5, 43, 97), (14, 7, 3)]
+
+
+@pytest.mark.parametrize(("name", "threads"), [*zip(RAGGED, [3, 2, 3, 2, 3]), ("heads", 1)])
+def test_bands_follow_sizes_that_vary(name, threads):
+    function, inputs, weights = RAGGED[name]
+    program = general(function, inputs, weights)
+    options = Options(threads, CPUS[threads % len(CPUS)], "")
+    timed = compile_program(program, options.target, threads, is_timed=True)
+    assert "tiled" in [kernel.kind for kernel in timed.kernels]
+    guarded = Guarded(program, options)
+    for batch, first, second in SIZES:
+        sizes = {"b": batch, "t": first, "h": first, "s": second, "w": second}
+        arrays = noise(*([sizes.get(n, n) for n in shape] for shape in inputs))
+        assert_all_close(guarded(*arrays), hlo.interpret(program.computation, *arrays))
+
+
+def test_attention_needs_memory_in_step_with_any_length():
+    program = general(*RAGGED["heads"])
+    workspace = compile_program(program, Options().target, 2).workspace_bytes
+    sizes = {x: 4 if x.name == "b" else 10_000 for x in workspace.symbols}
+    assert workspace.evaluate(sizes) < 10_000 * 2000

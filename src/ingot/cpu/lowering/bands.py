@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ingot import hlo
-from ingot.cpu.ops import Tiled
+from ingot.cpu.ops import Cut, Tiled
 from ingot.hlo import ArrayType, Computation, Value, Window, ops, with_item
 from ingot.hlo.sizes import Size, at_most, exact_quotient, greatest, is_static, least
 from ingot.passes.axis_labels import axis_labels, resized_attributes
@@ -62,6 +62,8 @@ def operand_bands(op: Value, band: Band) -> list[Band | None] | None:
     """
     if not isinstance(op, _UNDERSTOOD) or not isinstance(op.type, ArrayType):
         return None
+    if isinstance(op, ops.Iota) and op.dtype.is_integer:
+        return []
     if (sliding := _sliding(op, band.axis)) is not None:
         window, dimension, axis = sliding
         stride, span = (
@@ -107,89 +109,129 @@ def _sliding(op: Value, axis: int) -> tuple[Window, int, int] | None:
 
 
 def tile_region(
-    root: Value, bands: dict[Value, Band], count: Size, cycles: Size, new: Mapping[Value, Value]
+    region: Sequence[Value],
+    cuts: Mapping[Cut, Mapping[Value, Band]],
+    heights: Sequence[Size],
+    cycles: Size,
+    new: Mapping[Value, Value],
 ) -> Tiled:
-    """Compute `root` in bands of `count` rows.
+    """Compute the last op of a region in bands.
 
-    `bands` has the ops of the region, users first, and `new` what now stands for those outside it.
+    For each cut, there is the band of every op that it runs through, and the height of the body's
+    result: an integer, or a symbol for the body to define. `new` has what now stands for the ops
+    outside the region.
     """
-    writer = _BandWriter(root.shape[bands[root].axis], count, new)
-    for op, band in reversed(bands.items()):
-        writer.add(op, band)
-    parameters = (writer.start, *writer.captures.values())
-    body = Computation("tile", parameters, hlo.make_tuple([writer.tiles[root][0]]))
-    tiled = Tiled(tuple(writer.captures), body, bands[root].axis, writer.total, cycles)
-    tiled.origin = root.origin
+    writer = _BandWriter(cuts, heights, new)
+    for op in region:
+        writer.add(op)
+    own = [x for cutter in writer.cutters for x in (cutter.start, cutter.count)]
+    sizes = (ops.DefineSize(x.count, x.height) for x in writer.cutters if not is_static(x.height))
+    result = hlo.make_tuple([writer.tiles[region[-1]]])
+    body = Computation("tile", (*own, *writer.captures.values()), result, tuple(sizes))
+    tiled = Tiled(tuple(writer.captures), body, tuple(cuts), cycles)
+    tiled.origin = region[-1].origin
     return tiled
 
 
-class _BandWriter:
-    def __init__(self, total: int, count: int, new: Mapping[Value, Value]) -> None:
-        self.total, self.count, self.new = total, count, new
-        self.start = ops.Parameter(0, ArrayType(hlo.s64))
-        self.captures: dict[Value, Value] = {}
-        self.tiles: dict[Value, tuple[Value, Band]] = {}
+class _Cutter:
+    """One cut, as the body sees it."""
 
-    def add(self, op: Value, band: Band) -> None:
-        needed = operand_bands(op, band)
-        assert needed is not None
-        operands = [
-            self._whole(x) if part is None else self._part(x, part)
-            for x, part in zip(op.operands, needed)
-        ]
-        rows, axis = band.rows(self.count), band.axis
-        shape = with_item(op.shape, axis, rows)
-        fields = _resized(op, axis, shape, needed)
-        if (sliding := _sliding(op, axis)) is not None:
-            window, dimension, _ = sliding
-            pad = (*window.pad[:dimension], (0, 0), *window.pad[dimension + 1 :])
-            fields["window"] = dataclasses.replace(window, pad=pad)
-            is_zero_outside = isinstance(op, ops.Convolution) and op.lhs not in self.tiles
-            is_padded = not all(at_most(amount, 0) for amount in window.pad[dimension])
-            if is_padded and not is_zero_outside and needed[0] is not None:
-                fill = 0 if isinstance(op, ops.Convolution) else operands[1]
-                operands[0] = self._filled_outside(operands[0], op.operands[0], needed[0], fill)
-        self.tiles[op] = op.with_operands(operands, **fields), band
+    def __init__(self, number: int, rows: Size, height: Size, bands: Mapping[Value, Band]) -> None:
+        self.rows, self.height, self.bands = rows, height, bands
+        self.start, self.count = (ops.Parameter(2 * number + n, ArrayType(hlo.s64)) for n in (0, 1))
 
-    def _whole(self, op: Value) -> Value:
-        if isinstance(op, ops.Constant):
-            return op
-        return self.captures.setdefault(
-            self.new[op], ops.Parameter(len(self.captures) + 1, op.type)
-        )
+    def needs(self, op: Value) -> list[Band | None]:
+        needed = operand_bands(op, self.bands[op]) if op in self.bands else None
+        return needed or [None] * len(op.operands)
 
-    def _first_row(self, band: Band) -> Value:
+    def part(self, x: Value, held: Band | None, band: Band) -> Value:
+        """Take `band` from `x`, which is the band `held` of some array, or else all of it."""
+        rows = band.rows(self.height)
+        if held is not None:
+            start = band.offset - held.offset
+            return hlo.slice_axis(x, band.axis, start, start + rows)
+        before = greatest(0, -band.offset)
+        after = greatest(0, band.offset + band.rows(self.rows) - x.shape[band.axis])
+        padded = hlo.pad_axis(x, 0, band.axis, before, after)
+        return hlo.dynamic_slice_axis(padded, band.axis, self.first_row(band) + before, rows)
+
+    def first_row(self, band: Band) -> Value:
         return self.start * band.scale.numerator / band.scale.denominator + band.offset
 
-    def _part(self, op: Value, band: Band) -> Value:
-        rows = band.rows(self.count)
-        if op in self.tiles:
-            tile, held = self.tiles[op]
-            return hlo.slice_axis(
-                tile, band.axis, band.offset - held.offset, band.offset - held.offset + rows
-            )
-        before = greatest(0, -band.offset)
-        after = greatest(0, band.offset + band.rows(self.total) - op.shape[band.axis])
-        padded = hlo.pad_axis(self._whole(op), 0, band.axis, before, after)
-        return hlo.dynamic_slice_axis(padded, band.axis, self._first_row(band) + before, rows)
-
-    def _filled_outside(self, tile: Value, whole: Value, band: Band, fill: hlo.Operand) -> Value:
-        rows = hlo.iota(hlo.s64, [tile.shape[band.axis]]) + self._first_row(band)
+    def filled_outside(self, tile: Value, whole: Value, band: Band, fill: hlo.Operand) -> Value:
+        rows = hlo.iota(hlo.s64, [tile.shape[band.axis]]) + self.first_row(band)
         is_inside = (rows >= 0) & (rows < whole.shape[band.axis])
         return hlo.select(hlo.broadcast(is_inside, tile.shape, [band.axis]), tile, fill)
 
 
-def _resized(
-    op: Value, axis: int, shape: hlo.Shape, needed: list[Band | None]
-) -> dict[str, object]:
-    """The attributes of `op` that state its size along `axis`, for a result of `shape`."""
+class _BandWriter:
+    def __init__(
+        self,
+        cuts: Mapping[Cut, Mapping[Value, Band]],
+        heights: Sequence[Size],
+        new: Mapping[Value, Value],
+    ) -> None:
+        self.cutters = [
+            _Cutter(number, cut.rows, height, cuts[cut])
+            for number, (cut, height) in enumerate(zip(cuts, heights))
+        ]
+        self.new = new
+        self.captures: dict[Value, Value] = {}
+        self.tiles: dict[Value, Value] = {}
 
-    def changed(sizes: hlo.Shape, at: int) -> hlo.Shape:
-        return with_item(sizes, at, shape[axis])
+    def add(self, op: Value) -> None:
+        needs = [cutter.needs(op) for cutter in self.cutters]
+        operands = [self._part(x, parts) for x, parts in zip(op.operands, zip(*needs))]
+        shape, fields = op.shape, dict(op.attributes)
+        for cutter, needed in zip(self.cutters, needs):
+            if (band := cutter.bands.get(op)) is None:
+                continue
+            shape = with_item(shape, band.axis, band.rows(cutter.height))
+            fields |= _resized(op, fields, band.axis, shape, needed)
+            if (sliding := _sliding(op, band.axis)) is not None:
+                window, dimension = fields["window"], sliding[1]
+                pad = (*window.pad[:dimension], (0, 0), *window.pad[dimension + 1 :])
+                fields["window"] = dataclasses.replace(window, pad=pad)
+                image, is_convolution = op.operands[0], isinstance(op, ops.Convolution)
+                is_zero_outside = is_convolution and image not in cutter.bands
+                is_padded = not all(at_most(amount, 0) for amount in window.pad[dimension])
+                if is_padded and not is_zero_outside and needed[0] is not None:
+                    fill = 0 if is_convolution else operands[1]
+                    operands[0] = cutter.filled_outside(operands[0], image, needed[0], fill)
+        self.tiles[op] = op.with_operands(operands, **fields)
+        for cutter in self.cutters if isinstance(op, ops.Iota) else ():
+            if (band := cutter.bands.get(op)) and band.axis == op.iota_dimension:
+                self.tiles[op] += cutter.first_row(band).astype(op.dtype)
+
+    def _whole(self, op: Value) -> Value:
+        if isinstance(op, ops.Constant):
+            return op
+        number = 2 * len(self.cutters) + len(self.captures)
+        return self.captures.setdefault(self.new[op], ops.Parameter(number, op.type))
+
+    def _part(self, op: Value, parts: Sequence[Band | None]) -> Value:
+        held = [cutter.bands.get(op) for cutter in self.cutters]
+        is_enough = all(have is None or want is not None for have, want in zip(held, parts))
+        if op in self.tiles and is_enough:
+            x = self.tiles[op]
+        else:
+            x, held = self._whole(op), [None] * len(parts)
+        for cutter, have, want in zip(self.cutters, held, parts):
+            x = x if want is None else cutter.part(x, have, want)
+        return x
+
+
+def _resized(
+    op: Value, fields: Mapping[str, Any], axis: int, shape: hlo.Shape, needed: list[Band | None]
+) -> dict[str, object]:
+    """Those of `fields` that state the size of `op` along `axis`, for a result of `shape`."""
+
+    def changed(name: str, at: int) -> dict[str, object]:
+        return {name: with_item(fields[name], at, shape[axis])}
 
     match op, needed:
         case ops.Slice(), _:
-            return {"limits": changed(op.limits, axis)}
+            return changed("limits", axis)
         case ops.Gather(), [Band(at), _] if at not in op.operand_batching_dims:
-            return {"slice_sizes": changed(op.slice_sizes, at)}
+            return changed("slice_sizes", at)
     return resized_attributes(op, shape)

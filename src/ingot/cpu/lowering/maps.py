@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ingot import hlo
-from ingot.cpu.ops import Tiled
+from ingot.cpu.ops import Cut, Tiled
 from ingot.hlo import ArrayType, Computation, Value, ops
 from ingot.hlo.sizes import at_most, is_static
 from ingot.passes.invariance import copied, has_captures
@@ -17,12 +15,6 @@ from ingot.passes.rules.sizes import fits
 _ELEMENTS_PER_CYCLE = 16
 _TURNS_TO_EVEN_OUT = 4
 """With fewer turns for each thread, uneven shares lose more than sharing each op does."""
-
-
-class _Cut(NamedTuple):
-    axis: int
-    height: int
-    rows: int
 
 
 def share_maps(computation: Computation, threads: int) -> Computation:
@@ -56,18 +48,18 @@ def _as_bands(loop: ops.While, threads: int) -> Value | None:
     if not 0 <= overlap < (cut.height if step < 0 else 1) or not fits(cut.rows, counter.dtype):
         return None
 
-    first_row = ops.Parameter(0, ArrayType(hlo.s64))
-    captures = [ops.Parameter(at, x.type) for at, x in enumerate(loop.captures, 1)]
+    first_row, count = (ops.Parameter(number, ArrayType(hlo.s64)) for number in range(2))
+    captures = [ops.Parameter(at, x.type) for at, x in enumerate(loop.captures, 2)]
     arguments: dict[Value, Value] = dict(zip(body.parameters[len(loop.state) :], captures))
     arguments[counter] = ((first_row + overlap) / cut.height).astype(counter.dtype)
     bands = copied([write.operands[1] for write in writes], arguments)
-    banded = Computation(body.name, (first_row, *captures), hlo.make_tuple(bands))
+    banded = Computation(body.name, (first_row, count, *captures), hlo.make_tuple(bands))
     cycles = _elements(loop) // _ELEMENTS_PER_CYCLE
-    tiled = Tiled(loop.captures, share_maps(banded, 1), cut.axis, cut.rows, cycles)
+    tiled = Tiled(loop.captures, share_maps(banded, 1), (cut,), cycles)
     return hlo.make_tuple([hlo.constant(first + turns * step, counter.dtype), *tiled])
 
 
-def _cut(array: Value, write: Value, body: Computation) -> _Cut | None:
+def _cut(array: Value, write: Value, body: Computation) -> Cut | None:
     """How `array` is cut, if a turn writes the band that the counter numbers, and reads none."""
     if not isinstance(write, ops.DynamicUpdateSlice) or write.operand is not array:
         return None
@@ -76,7 +68,7 @@ def _cut(array: Value, write: Value, body: Computation) -> _Cut | None:
     axes = [axis for axis, size in enumerate(write.update.shape) if size != array.shape[axis]]
     if len(axes) != 1 or not all(at_most(1, size) for size in write.update.shape):
         return None
-    cut = _Cut(axes[0], write.update.shape[axes[0]], array.shape[axes[0]])
+    cut = Cut(axes[0], array.shape[axes[0]], write.update.shape[axes[0]])
     match write.starts[cut.axis]:
         case ops.Multiply(number, factor):
             step = number_in(factor)

@@ -9,15 +9,17 @@ from __future__ import annotations
 import heapq
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import NamedTuple
 
 from ingot import hlo
-from ingot.cpu.abi import round_up
+from ingot.cpu.elementwise import elementwise_cost
 from ingot.cpu.lowering.band_costs import Stage, best_height
 from ingot.cpu.lowering.bands import Band, operand_bands, tile_region
+from ingot.cpu.lowering.ragged_cuts import ROWS_OF_A_PRODUCT, cuts_of, degree, heights_of
 from ingot.cpu.lowering.reduction import scan_axis
 from ingot.cpu.lowering.winograd.forms import winograd_form
+from ingot.cpu.ops import Cut
 from ingot.cpu.plan.kernel import is_short_reduction
 from ingot.cpu.plan.threads import WORTH_A_THREAD
 from ingot.cpu.target import Target
@@ -26,10 +28,8 @@ from ingot.hlo.sizes import (
     Size,
     Symbol,
     at_most,
-    ceil_divide,
+    greatest,
     hint,
-    is_static,
-    least,
     scaled,
     symbols_in,
 )
@@ -45,11 +45,17 @@ _FREE = (ops.Broadcast, ops.Iota, ops.Reshape, ops.Transpose, ops.Slice, ops.Rev
 _Needs = list[Band | None]
 
 
+_Bands = dict[Value, Band]
+
+
 class _Region(NamedTuple):
-    gain: float
-    height: Size
+    rank: tuple[float, ...]
+    """Regions that end at one op are compared by this."""
+    cuts: dict[Cut, _Bands]
+    """Outermost first, each with the ops that it runs through."""
     cycles: Size
-    bands: dict[Value, Band]
+    is_ragged: bool = False
+    is_cut_again: bool = True
 
 
 def tile(
@@ -57,32 +63,39 @@ def tile(
     fixed: Iterable[Value],
     target: Target,
     threads: int,
-    banded: frozenset[Symbol] = frozenset(),
+    symbols: Set[Symbol] | None = None,
+    depth: int = 0,
 ) -> Computation:
-    """Sizes in the `banded` symbols have been cut already, and are not cut again."""
+    """Bands may run along sizes in `symbols`, which by default are those known on entry."""
     if is_rare(computation):
         return computation
+    symbols = current_example().keys() if symbols is None else symbols
     invariants = Invariants(computation, fixed)
-    regions = _Chooser(invariants, target, threads, current_example().keys() - banded).regions()
+    chooser = _Chooser(invariants, target, threads, symbols)
+    regions = chooser.regions()
     new: dict[Value, Value] = {}
     unchanging: set[Value] = set()
 
+    def in_bands(region: _Region) -> Value:
+        cuts = [*region.cuts]
+        heights = heights_of(cuts, depth) if region.is_ragged else [cuts[0].height]
+        members = {op for bands in region.cuts.values() for op in bands}
+        ordered = sorted(members, key=chooser.order.__getitem__)
+        tiled = tile_region(ordered, region.cuts, heights, region.cycles, new)
+        if not region.is_cut_again:
+            return tiled[0]
+        passed = zip(reversed(tiled.body.parameters), reversed(tiled.captures))
+        steady = [x for x, outer in passed if outer in unchanging]
+        inner = symbols_in(heights[-1:])
+        return tiled.replace(body=tile(tiled.body, steady, target, 1, inner, depth + 1))[0]
+
     def change(old: Value, op: Value) -> Value:
         if old in regions:
-            _, height, cycles, bands = regions[old]
-            tiled = tile_region(old, bands, height, cycles, new)
-            steady = [
-                x
-                for x, outer in zip(tiled.body.parameters[1:], tiled.captures)
-                if outer in unchanging
-            ]
-            op = tiled.replace(
-                body=tile(tiled.body, steady, target, 1, banded | symbols_in([height]))
-            )[0]
+            op = in_bands(regions[old])
         elif has_captures(op):
             op = op.with_computations(
-                lambda inner: tile(
-                    inner, fixed_parameters(old, inner, invariants), target, threads, banded
+                lambda x: tile(
+                    x, fixed_parameters(old, x, invariants), target, threads, symbols, depth
                 )
             )
         if old in invariants:
@@ -95,9 +108,8 @@ def tile(
 
 class _Chooser:
     def __init__(
-        self, invariants: Invariants, target: Target, threads: int, symbols: set[Symbol]
+        self, invariants: Invariants, target: Target, threads: int, symbols: Set[Symbol]
     ) -> None:
-        """`symbols` are those along which bands may run. They must be known on entry."""
         self.symbols = symbols
         self.invariants, self.target, self.threads = invariants, target, threads
         self.ops, self.users = invariants.computation.ops, invariants.computation.users
@@ -105,9 +117,24 @@ class _Chooser:
         self.taken: set[Value] = set()
         self.virtual: set[Value] = set()
         """Arrays that fusion will make from much smaller ones, and never store."""
+        self.patterns: set[Value] = set()
+        """Those that cost little to make again, such as masks, and that cannot be kept."""
         for op in self.ops:
             if self._is_virtual(op):
                 self.virtual.add(op)
+                if self._is_pattern(op):
+                    self.patterns.add(op)
+
+    def _is_pattern(self, op: Value) -> bool:
+        is_cheap = isinstance(op, ops.Elementwise) and elementwise_cost(op) <= 2
+        made_of_patterns = all(x in self.patterns or not x.rank for x in op.operands)
+        return bool(op.symbols) and (
+            isinstance(op, ops.Broadcast)
+            or ((is_cheap or isinstance(op, _FREE)) and made_of_patterns)
+        )
+
+    def _is_free(self, op: Value) -> bool:
+        return isinstance(op, _FREE) or op in self.patterns
 
     def _is_virtual(self, op: Value) -> bool:
         if isinstance(op, ops.Broadcast | ops.Iota | ops.Gather):
@@ -122,12 +149,18 @@ class _Chooser:
             if root in self.taken or not self._can_end_a_region(root):
                 continue
             axes = [axis for axis, size in enumerate(root.shape[:-1] or root.shape) if size != 1]
-            axes = [axis for axis in axes[:2] if self._can_cut(root.shape[axis])]
-            options = (region for axis in axes for region in self._regions_ending_at(root, axis))
-            best = max(options, key=lambda region: region.gain, default=None)
-            if best is not None and best.gain > 0:
-                found[root] = best._replace(bands=self._with_views(root, best.bands))
-                self.taken.update(op for op in best.bands if not isinstance(op, _FREE))
+            axes = [
+                axis for axis in axes[: 2 + bool(root.symbols)] if self._can_cut(root.shape[axis])
+            ]
+            options = (
+                region
+                for number, axis in enumerate(axes)
+                for region in self._regions_ending_at(root, axis, axes[:number])
+            )
+            if best := max(options, key=lambda region: region.rank, default=None):
+                self.taken.update(x for x in [*best.cuts.values()][-1] if not self._is_free(x))
+                root, best = self._with_views(root, best)
+                found[root] = best
         return found
 
     def _can_cut(self, rows: Size) -> bool:
@@ -160,57 +193,143 @@ class _Chooser:
                 earlier = wanted.get(operand, part)
                 wanted[operand] = earlier and part and earlier.union(part)
 
-    def _regions_ending_at(self, root: Value, axis: int) -> Iterator[_Region]:
-        """Grow a region backwards, and offer it after each stage that it gains."""
-        bands: dict[Value, Band] = {}
+    def _regions_ending_at(self, root: Value, axis: int, outer: list[int]) -> Iterator[_Region]:
+        """Grow a region backwards, and offer it after each stage that makes it worthwhile."""
+        bands: _Bands = {}
         stages: list[Stage] = []
 
         def admits(op: Value) -> bool:
             is_ours = op is root or all(user in bands for user in self.users[op])
-            return isinstance(op, _FREE) or (is_ours and op not in self.taken)
+            return self._is_free(op) or (is_ours and op not in self.taken)
+
+        def swells(op: Value) -> bool:
+            return bool(op.symbols) and degree(op.size) > degree(root.size)
 
         for op, band, needs in self._walk(root, Band(axis), admits):
             bands[op] = band
             if _is_stage(op) or (op is root and not _ends_an_epilogue(root)):
                 stages.append(self._stage(op, band, needs))
-                region = self._region(root, dict(bands), stages)
-                if region is None:
+                if isinstance(op, ops.Dot) and swells(op):
+                    yield from self._around_a_product(root, dict(bands), stages, outer)
                     return
-                yield region
-                is_hopeless = region.gain < -sum(stage.cycles for stage in stages) / 4
-                if len(stages) == _MOST_STAGES or is_hopeless:
+                if any(x.symbols or x.operands[0].symbols for x in bands if x.operands):
+                    gain, region = self._ragged(root, dict(bands), stages, outer)
+                else:
+                    gain, region = self._even(root, dict(bands), stages)
+                if gain > 0 and region:
+                    yield region
+                is_hopeless = gain < -sum(stage.cycles for stage in stages) / 4
+                if len(stages) == _MOST_STAGES or (is_hopeless and not swells(op.operands[0])):
                     return
 
-    def _region(self, root: Value, bands: dict[Value, Band], stages: list[Stage]) -> _Region | None:
-        axis, threads = bands[root].axis, self.threads
+    def _even(self, root: Value, bands: _Bands, stages: list[Stage]) -> tuple[float, _Region]:
+        """Bands of one height, for sizes that are all known."""
+        axis = bands[root].axis
         rows, step = root.shape[axis], math.lcm(*(x.scale.denominator for x in bands.values()))
-        can_nest = hint(math.prod(root.shape[axis + 1 : -1])) >= 32
-        work, total = sum(stage.cycles for stage in stages), hint(rows)
-        cycles = scaled(work, root.size)
-        if is_static(rows):
-            choice = best_height(stages, rows, step, can_nest, self.target, threads)
-            return _Region(choice.gain, choice.height, cycles, bands)
-        # The rows may turn out too few to share, and each band reads all the weights.
-        has_light_rows = threads == 1 or work / total <= 2 * WORTH_A_THREAD
-        has_many_weights = sum(stage.weights for stage in stages) > self.target.level2_bytes / 2
-        if step > 1 or has_many_weights or not (has_light_rows or total >= 8 * threads):
-            return None
-        stretch = max(_MANY_ROWS // total, 1) if has_light_rows else 1
-        stages = [stage.stretched(stretch) for stage in stages]
-        choice = best_height(stages, total * stretch, 1, can_nest, self.target, threads)
-        count = round_up(ceil_divide(rows, choice.height), threads)
-        multiple = max(stage.multiple for stage in stages)
-        height = least(rows, round_up(ceil_divide(rows, count), multiple))
-        return _Region(choice.gain / stretch, height, cycles, bands)
+        can_nest = math.prod(root.shape[axis + 1 : -1]) >= 32
+        gain, height = best_height(stages, rows, step, can_nest, self.target, self.threads)
+        cycles = int(sum(stage.cycles for stage in stages))
+        return gain, _Region((0, 0, gain), {Cut(axis, rows, height): bands}, cycles)
 
-    def _with_views(self, root: Value, bands: dict[Value, Band]) -> dict[Value, Band]:
-        """Take in the views and lookups at a region's edge, which would otherwise be stored."""
+    def _ragged(
+        self, root: Value, bands: _Bands, stages: list[Stage], outer: list[int]
+    ) -> tuple[float, _Region | None]:
+        """Bands whose heights follow the sizes, and which hold what is best at typical ones."""
+        grid = self._grid(root, bands, outer)
+        *repeats, rows = (hint(root.shape[axis]) for axis in grid)
+        work, total = sum(stage.cycles for stage in stages), math.prod(repeats) * rows
+        # The rows may turn out too few to share, and each band reads all the weights.
+        has_light_rows = self.threads == 1 or work / total <= 2 * WORTH_A_THREAD
+        has_many_weights = sum(stage.weights for stage in stages) > self.target.level2_bytes / 2
+        is_fractional = any(x.scale.denominator > 1 for x in bands.values())
+        if is_fractional or has_many_weights or not (has_light_rows or total >= 8 * self.threads):
+            return -math.inf, None
+        stretch = max(_MANY_ROWS // total, 1) if has_light_rows else 1
+        stages = [x._replace(rows=x.rows * total // rows).stretched(stretch) for x in stages]
+        gain, height = best_height(stages, total * stretch, 1, False, self.target, self.threads)
+        row = self._row(grid)
+        # A thin band would repeat too much of its margins, or of its reading of weights.
+        is_thick = any(x.extra for x in bands.values()) or any(x.weights for x in stages)
+        most = self._rows_within(height * hint(row), row, -(-height // 2) if is_thick else 1)
+        cuts = cuts_of(root.shape, [*grid], most or height, max(x.multiple for x in stages))
+        rank, cycles = (0, -degree(row), gain / stretch), scaled(work, root.size)
+        return gain, _Region(rank, dict(zip(cuts, grid.values())), cycles, True, False)
+
+    def _around_a_product(
+        self, root: Value, bands: _Bands, stages: list[Stage], outer: list[int]
+    ) -> Iterator[_Region]:
+        """A product that outgrows the result, as attention's scores do, is never stored whole.
+
+        Bands of the outer axes pack the other operands once, and are then cut again.
+        """
+        if any(x.scale.denominator > 1 for x in bands.values()):
+            return
+        grid = self._grid(root, bands, outer)
+        row, (*outer, axis) = self._row(grid), grid
+        most: Size = ROWS_OF_A_PRODUCT
+        if outer:
+            fitting = self._rows_within(
+                self.target.level1_bytes // 2 // root.dtype.itemsize, row, 1
+            )
+            most = greatest(fitting or 1, root.shape[axis])
+        cuts = cuts_of(root.shape, [*grid], most, 1 if outer else ROWS_OF_A_PRODUCT)
+        product = next(reversed(bands))
+        cycles = scaled(sum(stage.cycles for stage in stages), product.size)
+        yield _Region((1, -degree(row)), dict(zip(cuts, grid.values())), cycles, True, bool(outer))
+
+    def _grid(self, root: Value, bands: _Bands, outer: list[int]) -> dict[int, _Bands]:
+        """The bands along those `outer` axes that the ops allow, and then `bands`."""
+        grid, used = {}, {(op, band.axis) for op, band in bands.items()}
+        for axis in outer:
+            walk = self._walk(root, Band(axis), lambda op: op in bands)
+            own = {op: band for op, band, _ in walk}
+            places = {(op, band.axis) for op, band in own.items()}
+            is_plain = all(band == Band(band.axis) for band in own.values())
+            is_complete = all(op in own or self._is_free(op) for op in bands)
+            if is_plain and is_complete and places.isdisjoint(used):
+                grid[axis], used = own, used | places
+        return grid | {bands[root].axis: bands}
+
+    def _row(self, grid: dict[int, _Bands]) -> Size:
+        """The elements, for each row of a band, of the largest array that it stores."""
+
+        def elements(op: Value) -> Size:
+            cut = {bands[op].axis: bands[op].scale for bands in grid.values() if op in bands}
+            return math.prod(
+                int(cut[axis]) if axis in cut else n for axis, n in enumerate(op.shape)
+            )
+
+        stored = (op for op in [*grid.values()][-1] if op not in self.virtual)
+        return max(map(elements, stored), key=lambda size: (degree(size), hint(size)))
+
+    def _rows_within(self, elements: int, row: Size, fewest: int) -> Size | None:
+        """None if that is not known on entry, when memory is laid out."""
+        if not symbols_in([row]) <= current_example().keys():
+            return None
+        return greatest(elements // greatest(row, 1), fewest)
+
+    def _with_views(self, root: Value, region: _Region) -> tuple[Value, _Region]:
+        """Take in the views and lookups at a region's edges, which would otherwise be stored."""
+        inner = [*region.cuts.values()][-1]
+        end, order = root, tuple(range(root.rank))
+        match self.users[root]:
+            case [ops.Transpose() as user] if region.is_ragged and user.dimensions[-1] == order[-1]:
+                end, order = user, user.dimensions
 
         def admits(op: Value) -> bool:
             is_lone_lookup = isinstance(op, ops.Gather) and len(self.users[op]) == 1
-            return op in bands or isinstance(op, _FREE) or is_lone_lookup
+            return op in inner or self._is_free(op) or is_lone_lookup
 
-        return {op: band for op, band, _ in self._walk(root, bands[root], admits)}
+        cuts: dict[Cut, _Bands] = {}
+        used: set[tuple[Value, int]] = set()
+        for cut in reversed(region.cuts):  # An axis of a view can follow only one of the cuts.
+            cut, bands = cut._replace(axis=order.index(cut.axis)), {}
+            for op, band, _ in self._walk(end, Band(cut.axis), admits):
+                if (op, band.axis) not in used:
+                    bands[op] = band
+                    used.add((op, band.axis))
+            cuts = {cut: bands} | cuts
+        return end, region._replace(cuts=cuts)
 
     def _needs(self, op: Value, band: Band) -> _Needs | None:
         if isinstance(op, ops.ReduceWindow) and (scan := scan_axis(op)) and scan[0] == band.axis:
