@@ -16,6 +16,7 @@ import scipy.special
 import ingot
 from ingot import hlo
 from ingot.hlo.types import ArrayType, f32, f64
+from ingot.lib import special
 from ingot.runtime.options import Options
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -23,9 +24,13 @@ from vector_loops import sample, ulp_errors
 
 UNARY = "exp log tanh erf sin cos logistic expm1 log1p tan sinh cosh asin acos asinh acosh atanh"
 BINARY = ["power", "atan2", "remainder"]
-NAMES = [*UNARY.split(), "rsqrt", "cbrt", *BINARY]
+NAMES = [*UNARY.split(), "erfc", "rsqrt", "cbrt", *BINARY]
 BATCH = 3 << 15
 IN_CACHE, TURNS = 2048, 500
+
+
+def named(name):
+    return getattr(hlo, name, None) or getattr(special, name)
 
 
 def compiled(function, types, cpu):
@@ -42,9 +47,9 @@ def every_everyday_float32():
 
 def worst_error(name, dtype, cpu, is_exhaustive):
     arity = 1 + (name in BINARY)
-    op, function = compiled(getattr(hlo, name), [ArrayType(dtype, (BATCH,))] * arity, cpu)
-    if name == "erf":  # The interpreter's erf is too slow for so many arguments.
-        op.evaluate = lambda x: scipy.special.erf(x.astype(np.float64))
+    op, function = compiled(named(name), [ArrayType(dtype, (BATCH,))] * arity, cpu)
+    if name in ("erf", "erfc") and dtype is f32:  # The interpreter would be too slow.
+        op.evaluate = lambda x: getattr(scipy.special, name)(x.astype(np.float64))
     batches = ([sample(dtype, BATCH // 3, 2 * n + at) for at in range(arity)] for n in range(8))
     if is_exhaustive and dtype is f32 and arity == 1:
         batches = itertools.chain(batches, every_everyday_float32())
@@ -64,7 +69,7 @@ def nanoseconds(name, dtype, cpu):
     """For each vector when many are in flight, and for a scalar that waits for the last."""
 
     def step(x):
-        result = getattr(hlo, name)(x + (name == "acosh"), *[0.5 - x] * (name in BINARY))
+        result = named(name)(x + (name == "acosh"), *[0.5 - x] * (name in BINARY))
         return result * 0.01 + 0.3
 
     vectors = IN_CACHE / Options(cpu=cpu).target.lanes(dtype)

@@ -98,6 +98,10 @@ def exponentials() -> list[str]:
             f32=(-half, half, 5), f64=(-half, half, 11),
         ),
         polynomials(
+            "EXP_WIDE", "The same up to log(2).", quotient, weight,
+            f32=(-half, 2 * half, 6), f64=(-half, 2 * half, 12),
+        ),
+        polynomials(
             "EXP_NEAR", "The same between the entries of a table.", quotient, weight,
             f32=(-half / 32, half / 32, 2), f64=(-half / 16, half / 16, 6),
         ),
@@ -166,16 +170,22 @@ def error_function_table() -> str:
 
 
 def error_functions() -> list[str]:
+    def scaled_erfc(u: mpf) -> mpf:
+        x = 2 * u / (1 - u)
+        return mp.erfc(x) * mp.exp(x * x) / (1 - u)
+
     return [
         polynomials(
-            "ERF", "erf(x) = x + x P(x^2) up to 1.",
-            lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, lambda z: 1,
-            f32=(0, 1, 7), f64=(0, 1, 12),
+            "ERF", "4 - 4 erfc(x)^(1/4) = x + x P(x) until erf rounds to 1.",
+            lambda x: 4 * (1 - mp.erfc(x) ** 0.25) / x - 1,
+            # The true power is 3/4. A lesser one favours the far end, which must give exactly 1.
+            lambda x: x * mp.erfc(x) ** 0.68 / mp.erf(x),
+            f32=(0, 4.2, 10), f64=(0, 6.2, 27),
         ),
         polynomials(
-            "LOG_ERFC", "log(erfc(1 + t)) = P(t) until erf rounds to 1.",
-            lambda t: mp.log(mp.erfc(1 + t)), lambda t: mp.erfc(1 + t),
-            f32=(0, 3, 7), f64=(0, 5, 18),
+            "ERFC", "erfc(x) = exp(-x^2) (1 - u) (1 + u P(u)), where u = x / (x + 2).",
+            lambda u: (scaled_erfc(u) - 1) / u, lambda u: u / scaled_erfc(u),
+            f32=(0, 9.3 / 11.3, 8), f64=(0, 26.7 / 28.7, 25),
         ),
         error_function_table(),
     ]  # fmt: skip

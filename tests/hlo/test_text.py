@@ -176,9 +176,19 @@ def test_xla_reads_what_we_print_and_we_read_what_it_prints():
         return xla_client.hlo.hlo_module_from_text(hlo.to_text(computation)).to_string()
 
     through_xla(Builder().build(list(literals())))
+    through_xla(hlo.trace(hlo.ops.Erfc, [hlo.ArrayType(hlo.f32)]))
     arguments = normal((3, 4)), np.int32(2)
     expected = hlo.interpret(sampler(), *arguments)
     np.testing.assert_equal(run(through_xla(sampler()), *arguments), expected)
+
+
+def test_ops_that_xla_lacks_are_calls_that_it_can_run():
+    x = np.linspace(-3, 9, 50, dtype="float32")
+    types = [hlo.ArrayType.of(x)]
+    text = hlo.to_text(hlo.trace(lambda x: hlo.fma(hlo.ops.Erfc(x), x, x * 0), types))
+    assert [op.name for op in hlo.parse(text).ops].count("erfc") == 1
+    assert not re.search(r" (erfc|fma)\(", text)
+    np.testing.assert_allclose(run(text.replace("ingot.", "other."), x), run(text, x), 2e-5)
 
 
 def test_what_a_loop_never_changes_becomes_a_capture():

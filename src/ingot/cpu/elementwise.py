@@ -98,6 +98,7 @@ _FLOATS: dict[type[Value], _Rule] = _ANY_TYPE | {
     ops.Cosh: _Rule(exponential.cosh, 16),
     ops.Tanh: _Rule(sigmoid.tanh, 14),
     ops.Erf: _Rule(sigmoid.erf, 14),
+    ops.Erfc: _Rule(sigmoid.erfc, 28),
     ops.Log: _Rule(logarithm.log, 11),
     ops.Log1p: _Rule(logarithm.log1p, 22),
     ops.Asinh: _Rule(logarithm.asinh, 46),

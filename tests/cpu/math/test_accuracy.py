@@ -8,7 +8,7 @@ from ingot.hlo import ops
 from ingot.hlo.types import f32, f64
 
 UNARY = "Exp Expm1 Log Log1p Logistic Tanh Erf Sin Cos Sinh Cosh Asin Acos Asinh Acosh Atanh"
-BOUNDS = dict.fromkeys(UNARY.split(), 4) | {"Tan": 5, "Rsqrt": 2, "Cbrt": 1}
+BOUNDS = dict.fromkeys(UNARY.split(), 4) | {"Erfc": 8, "Tan": 5, "Rsqrt": 2, "Cbrt": 1}
 BOUNDS |= {"Power": 8, "Atan2": 3, "Remainder": 0}
 
 
@@ -52,9 +52,10 @@ def test_the_hardest_arguments_stay_within_four_ulp(dtype, cpu):
 def test_the_values_that_everyone_knows_are_exact(dtype, cpu):
     known = [(ops.Exp, 0, 1), (ops.Log, 1, 0), (ops.Cos, 0, 1), (ops.Cos, math.pi, -1)]
     known += [(ops.Sin, math.pi / 2, 1), (ops.Logistic, 0, 0.5), (ops.Cosh, 0, 1)]
-    known += [(ops.Rsqrt, 4, 0.5), (ops.Cbrt, 27, 3), (ops.Acos, 1, 0)]
+    known += [(ops.Rsqrt, 4, 0.5), (ops.Cbrt, 27, 3), (ops.Acos, 1, 0), (ops.Erfc, 0, 1)]
+    known += [(ops.Erf, 7, 1), (ops.Erf, -math.inf, -1), (ops.Erfc, 28, 0), (ops.Erfc, -7, 2)]
     cases = {applied(kind, dtype): values for kind, *values in known}
-    loops = Loops(list(cases), RUNNABLE[cpu])
+    loops = Loops(list(cases), RUNNABLE[cpu], flushes=True)
     for op, (x, expected) in cases.items():
         assert loops(op, np.array([x], dtype.numpy)) == expected, op.name
 

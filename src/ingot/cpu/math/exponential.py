@@ -29,15 +29,21 @@ def exp(x: Register, doublings: int = 0) -> Register:
     """`e**x * 2**doublings`. It overflows only if the product does."""
     if x.code.target.has_masks:
         return _exp_by_table(x, doublings)
-    x, count = _bounded_with_count(x)
-    near_one = horner(_rest(x, count), (1, *coefficients.EXP[x.dtype]))
-    return scale(near_one, count + doublings if doublings else count)
+    code, dtype, bias = x.code, x.dtype, exponent_bias(x.dtype)
+    magic = shifter(dtype) + bias + doublings
+    x = code.maximum(float(-(bias + doublings) * LN2), x)
+    # The power of two stops at the greatest finite one, and the polynomial takes over from there.
+    biased = code.minimum(code.fma(x, _LOG2_E, magic), shifter(dtype) + 2 * bias)
+    factor = horner(_rest(x, biased - magic), (1, *coefficients.EXP_WIDE[dtype]))
+    return factor * power_of_two(biased)
 
 
 def precise_exp(x: Register, tail: Register) -> Register:
     """`e**(x + tail)` for a small `tail`, so closely that a result that is a float is exact."""
     code, dtype = x.code, x.dtype
-    x, count = _bounded_with_count(x)
+    limit = float((exponent_bias(dtype) + dtype.mantissa_bits + 2) * LN2)
+    x = clamp(x, -limit, limit)
+    count = code.fma(x, _LOG2_E, shifter(dtype)) - shifter(dtype)
     leading, trailing = split_constant(x, LN2, steps=2)
     high, low = code.fma(count, -leading, x), code.fma(count, -trailing, tail)
     rest = high + low
@@ -46,14 +52,6 @@ def precise_exp(x: Register, tail: Register) -> Register:
     return scale(
         linear + code.fma(rest * rest, horner(rest, coefficients.EXPM1[dtype]), lost), count
     )
-
-
-def _bounded_with_count(x: Register) -> tuple[Register, Register]:
-    """`x` clamped to where its exponential still varies, and the nearest `x / ln 2`."""
-    dtype = x.dtype
-    limit = float((exponent_bias(dtype) + dtype.mantissa_bits + 2) * LN2)
-    x = clamp(x, -limit, limit)
-    return x, x.code.fma(x, _LOG2_E, shifter(dtype)) - shifter(dtype)
 
 
 def _rest(x: Register, count: Register) -> Register:

@@ -183,10 +183,16 @@ def split_exponent(x: Register) -> tuple[Register, Register]:
     one, least = (
         int(dtype.numpy.type(bound).view(f"i{dtype.itemsize}")) for bound in (1, math.sqrt(0.5))
     )
-    moved = code.bits(x, Kind.UNSIGNED) + (one - least)
+    moved = code.bits(x) - least
     mantissa = code.bitcast((moved & ((1 << dtype.mantissa_bits) - 1)) + least, dtype)
-    magic = code.bits(code.constant(shifter(dtype), dtype), Kind.UNSIGNED)
-    biased = code.bitcast(moved >> dtype.mantissa_bits | magic, dtype)
-    exponent = code.select(x < math.inf, biased - (shifter(dtype) + exponent_bias(dtype)), x)
-    too_small = code.select(x < 0, code.constant(math.nan, dtype), -math.inf)
-    return code.select(x < dtype.tiny, too_small, exponent), mantissa
+    if dtype is f32:
+        exponent = code.convert(moved >> dtype.mantissa_bits, dtype)
+    else:  # Few CPUs convert vectors of 64-bit integers.
+        magic = code.bits(code.constant(shifter(dtype), dtype), Kind.UNSIGNED)
+        biased = code.bits(moved + one, Kind.UNSIGNED) >> dtype.mantissa_bits | magic
+        exponent = code.bitcast(biased, dtype) - (shifter(dtype) + exponent_bias(dtype))
+    # This is below every exponent, unless it is infinite or NaN.
+    exponent = code.maximum(exponent, code.fma(x, dtype.tiny, -4 * exponent_bias(dtype)))
+    exponent = code.select(x < dtype.tiny, -math.inf, exponent)
+    nan_if_negative = code.cast("sext", x < 0, moved.dtype)
+    return code.bitcast(code.bits(exponent) | nan_if_negative, dtype), mantissa

@@ -1,16 +1,17 @@
-"""The odd functions that level off at one: tanh and erf."""
+"""The odd functions that level off at one: tanh, and erf with its complement."""
 
 from __future__ import annotations
 
 import math
+import operator
 
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.math import coefficients
 from ingot.cpu.math.coefficients import LN2
-from ingot.cpu.math.exponential import exp_factors
+from ingot.cpu.math.exponential import exp, exp_factors
 from ingot.cpu.math.primitives import (
     absolute,
-    estrin,
+    exact_product,
     exponent_bias,
     has_tables,
     horner,
@@ -22,7 +23,7 @@ from ingot.cpu.math.primitives import (
 )
 from ingot.hlo.types import f32, f64
 
-_ERF_IS_ONE = {f32: 4, f64: 6}
+_ERF_IS_ONE = {f32: 4.2, f64: 6.2}
 
 
 def tanh(x: Register) -> Register:
@@ -48,10 +49,22 @@ def erf(x: Register) -> Register:
     if has_tables(x):
         index, rest = nearest_entry(code.minimum(31 / 8, size), fraction_bits=3)
         return with_sign(horner(rest, [look_up(row, index) for row in coefficients.ERF_PIECES]), x)
-    excess = horner(x * x, coefficients.ERF[dtype])
+    # Unlike erf, `v = 4 - 4 erfc**(1/4)` levels off gently. Two squarings lead back from it.
+    size = code.minimum(_ERF_IS_ONE[dtype], size)
+    excess = horner(size, coefficients.ERF[dtype])
     # For the least arguments, a product that is rounded on its own would be flushed to zero.
-    small = code.fma(size, excess, size) if code.target.has_fma else size * (1 + excess)
-    beyond = code.minimum(_ERF_IS_ONE[dtype], size) - 1
-    near_one, power = exp_factors(estrin(beyond, coefficients.LOG_ERFC[dtype]))
-    large = code.fma(-near_one, power, 1)
-    return with_sign(code.select(size < 1, small, large), x)
+    v = code.fma(size, excess, size) if code.target.has_fma else size * (1 + excess)
+    for factor in (-1 / 8, -1 / 4):
+        v = code.fma(v * factor, v, v)
+    return with_sign(v, x)
+
+
+def erfc(x: Register) -> Register:
+    code, dtype = x.code, x.dtype
+    # At this bound the exponential is zero.
+    size = code.minimum(math.sqrt(exponent_bias(dtype) * LN2), absolute(x))
+    square, lost = exact_product(size, size)
+    ratio = 2 / (size + 2)
+    tail = code.fma(-lost, ratio, ratio) * horner(1 - ratio, (1, *coefficients.ERFC[dtype]))
+    tail *= exp(-square) if code.target.has_masks else operator.mul(*exp_factors(-square))
+    return code.select(code.bits(x) < 0, 2 - tail, tail)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ingot.cpu.llvm.interleaving import CHAINS, LONG_CHAIN
 from ingot.cpu.plan.estimate import estimate_cycles
 from ingot.cpu.plan.tile import IN_FLIGHT, Tile, power_of_two
 from ingot.cpu.plan.traffic import Traffic
@@ -15,6 +16,8 @@ from ingot.cpu.target import Target
 _SHORT_AXIS = 4
 _SHORT_SUM = 9
 _UNROLLED_INSTRUCTIONS = 240
+_WORTH_INTERLEAVING = 4096
+"""The fewest elements that repay compiling several copies of a long body."""
 _PAGE, _WAYS = 4096, 8
 _FAR = 256
 
@@ -109,8 +112,16 @@ class _Options:
             tile.copies(vector_axis, axis.size),
         )
         if vectors > 8 or vectors * length > _UNROLLED_INSTRUCTIONS / 2:
-            vectors = 4 if length <= 4 else 2 if length <= 12 else 1
+            chains = self._chains() // others if vectors >= 2 * CHAINS else 1
+            vectors = max(4 if length <= 4 else 2 if length <= 12 else 1, chains)
         return tile.with_block(vector_axis, min(vectors * tile.lanes, axis.size))
+
+    def _chains(self) -> int:
+        """How many copies of a body to interleave, if its arithmetic and not memory limits it."""
+        is_long = self.body >= max(LONG_CHAIN, 6 * len(self.traffic.accesses))
+        if not is_long or math.prod(axis.size for axis in self.axes) < _WORTH_INTERLEAVING:
+            return 1
+        return min(CHAINS, power_of_two(int(2 * _UNROLLED_INSTRUCTIONS / self.body) + 1) // 2)
 
     def _store_partner(self, vector_axis: int, run: int) -> int | None:
         """If lanes are far apart in an output, the axis that continues a run of its elements."""

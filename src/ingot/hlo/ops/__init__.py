@@ -24,6 +24,7 @@ from ingot.hlo.ops.elementwise import (
     Divide,
     Elementwise,
     Erf,
+    Erfc,
     Exp,
     Expm1,
     Floor,

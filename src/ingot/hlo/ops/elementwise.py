@@ -216,6 +216,12 @@ class Erf(Elementary):
     name, accepts, function = "erf", Kind.FLOAT, np.vectorize(math.erf, [float])
 
 
+class Erfc(Elementary):
+    """XLA has no opcode for it, so only `lib` makes it, and the builder has no such function."""
+
+    name, accepts, function = "erfc", Kind.FLOAT, np.vectorize(math.erfc, [float])
+
+
 class Sin(Elementary):
     name, accepts, function = "sine", Kind.INEXACT, np.sin
 

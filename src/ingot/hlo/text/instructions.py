@@ -13,7 +13,7 @@ from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import ops
 from ingot.hlo.computation import Computation
-from ingot.hlo.text import attributes, batch_norm, derived, pseudo_calls, tuples
+from ingot.hlo.text import attributes, batch_norm, composites, derived, pseudo_calls, tuples
 from ingot.hlo.text.attributes import FROM_RESULT, REQUIRED, attributes_of
 from ingot.hlo.text.literals import read_literal, read_number
 from ingot.hlo.text.sizes import Symbols, integer, integers
@@ -159,6 +159,14 @@ def _constant(it: Reading) -> Value:
 def _slice(it: Reading) -> Value:
     bounds = it.take("slice", lambda text: attributes.read_slice(it.symbols, text))
     return ops.Slice(it.only_operand, *bounds)
+
+
+@_reads("call")
+def _call(it: Reading) -> Value:
+    if (op := it.take("frontend_attributes", composites.op_named_by, None)) is None:
+        return it.by_definition(ops.Call)
+    it.take("to_apply", it.computation)
+    return it.by_definition(op)
 
 
 @_reads("get-tuple-element")

@@ -10,6 +10,7 @@ from typing import TypeVar
 from ingot.hlo import ops
 from ingot.hlo.computation import Computation
 from ingot.hlo.sizes import equal_only_if_proved
+from ingot.hlo.text import composites
 from ingot.hlo.text.attributes import CHECK_TARGET, attributes_of, write_slice
 from ingot.hlo.text.literals import write_literal, write_string
 from ingot.hlo.text.sizes import Declarations
@@ -96,6 +97,10 @@ class _Body:
                 return self._add_while(op, operands)
             case ops.Conditional():
                 return self._add_conditional(op, operands)
+        if type(op) in composites.FORMULAS:
+            formula, named = composites.as_call(op)
+            callee = self._module.name_of(formula)
+            return self._add(op.type, "call", operands, to_apply=callee, **named)
         return self._add(op.type, op.name, operands, **self._written(op))
 
     def _declared(self, part: _Part) -> _Part:

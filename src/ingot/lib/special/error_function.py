@@ -5,39 +5,15 @@ import math
 import numpy as np
 
 from ingot import hlo
-from ingot.hlo import DType, Value
+from ingot.hlo import Value, ops
 from ingot.lib.precision import halves_in_f32
 from ingot.lib.special.polynomials import approximate
-
-_POLE = 3.0
-"""erfc(x) exp(x²) is nearly a polynomial in 1 / (x + _POLE)."""
 
 _CENTRAL_DEPTH = 6.25
 
 
-def _deepest(dtype: DType) -> float:
-    """The w beyond which exp(-w) is zero."""
-    return -math.log(np.finfo(dtype.numpy).smallest_subnormal)
-
-
-def _scaled_erfc(t: float) -> float:
-    """erfc(x) exp(x²) / t, where t is 1 / (x + _POLE)."""
-    x = 1 / t - _POLE
-    if x < 1.5:
-        return math.erfc(x) * math.exp(x * x) / t
-    fraction = x  # Laplace's continued fraction, which does not underflow.
-    for level in range(120, 0, -1):
-        fraction = x + level / 2 / fraction
-    return 1 / (fraction * math.sqrt(math.pi) * t)
-
-
-@halves_in_f32
 def erfc(x: Value) -> Value:
-    size = abs(x)
-    t = 1 / (size + _POLE)
-    least = 1 / (math.sqrt(_deepest(x.dtype)) + _POLE)
-    tail = hlo.exp(-size * size) * (t * approximate(_scaled_erfc, t, least, 1 / _POLE))
-    return hlo.select(x < 0, 2 - tail, tail)
+    return ops.Erfc(x)
 
 
 def _central_ratio(depth: float) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ingot.cpu.emit.nest.grid import Grid, Span, Spans
 from ingot.cpu.index import Index, Position, Variable
+from ingot.cpu.llvm.interleaving import interleaved
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.kernel import Level
 from ingot.hlo import Value
@@ -39,7 +40,7 @@ def _store(
     """Compute everything before storing anything, since an output may overwrite an input."""
     values = grid.values
     elements: dict[Value, list[tuple[Position, Register]]] = {output: [] for output in outputs}
-    for at, results in zip(positions, given):
+    for at, results in interleaved(grid.code, [*zip(positions, given)]):
         values.given = results
         for output in outputs:
             source, place = grid.domain.store(output, at)

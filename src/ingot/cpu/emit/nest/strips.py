@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 
 from ingot.cpu.emit.nest.grid import Grid, Span, Spans, State
+from ingot.cpu.llvm.interleaving import interleaved
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.loops import Stretch
 from ingot.cpu.plan.stages import STRIP_TURNS
@@ -53,9 +53,13 @@ def _write_strip(
             for (op, copy), (slot, lanes) in slots.items():
                 kept = code.load(code.offset(slot, offset), op.dtype, lanes)
                 values.remember(op, grid.domain.outer(positions[copy], op.shape), kept)
-            for op, (copy, at) in itertools.product(handed, enumerate(positions)):
-                made = values.element(op, grid.domain.outer(at, op.shape))
-                slots[op, copy] = code.allocate(STRIP_TURNS * pitch, 64), made.lanes
-                code.store(code.offset(slots[op, copy][0], offset), made)
+            for op in handed:
+                elements = [
+                    values.element(op, grid.domain.outer(at, op.shape))
+                    for at in interleaved(code, positions)
+                ]
+                for copy, made in enumerate(elements):
+                    slots[op, copy] = code.allocate(STRIP_TURNS * pitch, 64), made.lanes
+                    code.store(code.offset(slots[op, copy][0], offset), made)
             if not handed:
                 finish(within)

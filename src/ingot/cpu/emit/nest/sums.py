@@ -12,6 +12,7 @@ from ingot.cpu.emit.nest.grid import Grid, Spans, State, lane_in
 from ingot.cpu.emit.nest.outputs import Given, store_terms
 from ingot.cpu.emit.products import add_product
 from ingot.cpu.index import ZERO, Index, Lane, Position, dense_strides, offset_of
+from ingot.cpu.llvm.interleaving import CHAINS, interleaved
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.ops import PRODUCTS
 from ingot.cpu.plan.kernel import reduction_behind
@@ -52,11 +53,15 @@ class Summer:
             running = _chunks(before, len(firsts))
             for lookahead in grid.nest.lookaheads:
                 self._fetch_ahead(lookahead, inner, positions[0])
-            for step, term in enumerate(grid.positions(inner, grid.summed_axes)):
-                for number, kept in enumerate(positions):
-                    slot = number * chains + step % chains
-                    running[slot] = self._add_term(running[slot], kept + term, lane_in(term))
-                store_terms(grid, [kept + term for kept in positions])
+            terms = [
+                (number * chains + step % chains, kept + term, lane_in(term))
+                for step, term in enumerate(grid.positions(inner, grid.summed_axes))
+                for number, kept in enumerate(positions)
+            ]
+            for group in _chunks(terms, len(positions) * max(CHAINS // len(positions), 1)):
+                for slot, at, lane in interleaved(self.code, group):
+                    running[slot] = self._add_term(running[slot], at, lane)
+                store_terms(grid, [at for _, at, _ in group])
             return [x for results in running for x in results]
 
         running = _chunks(grid.walk(grid.nest.summed, spans, state, add_terms), len(firsts))
