@@ -16,8 +16,6 @@ from ingot.cpu.target import Target
 _SHORT_AXIS = 4
 _SHORT_SUM = 9
 _UNROLLED_INSTRUCTIONS = 240
-_WORTH_INTERLEAVING = 4096
-"""The fewest elements that repay compiling several copies of a long body."""
 _PAGE, _WAYS = 4096, 8
 _FAR = 256
 
@@ -118,8 +116,7 @@ class _Options:
 
     def _chains(self) -> int:
         """How many copies of a body to interleave, if its arithmetic and not memory limits it."""
-        is_long = self.body >= max(LONG_CHAIN, 6 * len(self.traffic.accesses))
-        if not is_long or math.prod(axis.size for axis in self.axes) < _WORTH_INTERLEAVING:
+        if self.body < max(LONG_CHAIN, 6 * len(self.traffic.accesses)):
             return 1
         return min(CHAINS, power_of_two(int(2 * _UNROLLED_INSTRUCTIONS / self.body) + 1) // 2)
 
@@ -181,10 +178,16 @@ class _Options:
         if self.traffic.is_contraction:
             held = tile.copies(tile.vector_axis) if tile.vector_axis is not None else 1
             needed: float = copies + held + (1 if self.target.has_fma else 2)
+        elif self._adds_from_memory(tile) and copies <= IN_FLIGHT:
+            needed = copies + 3
         else:
             each = 2 if self._folded_axis(tile) is None else 1.5
             needed = each * copies * self.traffic.accumulators + 4
         return needed <= self.target.registers and copies * self.body <= _UNROLLED_INSTRUCTIONS / 2
+
+    def _adds_from_memory(self, tile: Tile) -> bool:
+        """Whether each term goes straight into its sum, as in a vector times a matrix."""
+        return self.body <= 1 and len(self.summed) == 1 and tile.vector_axis in self.kept
 
     def _with_sums_unrolled(self, tile: Tile) -> Tile:
         """Unroll short sums whole, and long ones until enough of them are in flight."""
