@@ -123,7 +123,7 @@ class Guarded:
 
 def guard_graphs(monkeypatch):
     """Make every stage of a TensorFlow graph run between guards."""
-    monkeypatch.setattr(Session, "compile", _guarded_stage)
+    monkeypatch.setattr(Session, "compile_once", _guarded_stage)
     monkeypatch.setattr(Translation, "is_whole", lambda *_: False)
 
 

@@ -132,6 +132,99 @@ def test_an_edited_vocabulary_is_seen_wherever_in_the_model_it_is(tmp_path):
         assert serve(words)["y"].tolist() == [0, 1]
 
 
+def traced(function, *specs):
+    """The arguments for `load_graph`."""
+    import tensorflow as tf
+
+    concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
+    names = ([tensor.name for tensor in side] for side in (concrete.inputs, concrete.outputs))
+    return concrete.graph.as_graph_def().SerializeToString(), *names
+
+
+def forbid_translation(monkeypatch):
+    monkeypatch.setattr("ingot.tf.graph.translation.translate", None)
+    monkeypatch.setattr("ingot.runtime.executable.image_of", None)
+
+
+def kinds_of_function():
+    import tensorflow as tf
+
+    numbers, texts = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.string)
+    counts = [np.arange(size, dtype=np.int32) for size in (4, 6, 10)]
+    lines = [["a b c"] * size + ["de f"] for size in (1, 3, 4)]
+
+    def on_the_host(x):
+        def step(at, text):
+            return at + 1, text + x[at]
+
+        return tf.while_loop(lambda at, _: at < tf.size(x), step, (0, tf.constant("")))[1]
+
+    return {
+        "general": (lambda x: x * 2, numbers, counts),
+        "stages": (lambda x: tf.fill([tf.reduce_sum(x * x)], 1) + tf.size(x), numbers, counts),
+        "observed": (lambda x: tf.reduce_sum(tf.stack([x, x]), x[-1] % 3 % 2), numbers, counts),
+        "strings": (lambda x: tf.strings.length(tf.strings.split(x).values) * 2, texts, lines),
+        "host loop": (on_the_host, texts, lines),
+        "seeded": (lambda x: x + tf.random.uniform([], 0, 999, tf.int32, 1), numbers, counts),
+    }
+
+
+@pytest.mark.parametrize(
+    "kind", ["general", "stages", "observed", "strings", "host loop", "seeded"]
+)
+def test_every_kind_of_function_restarts_without_translating(kind, tmp_path, monkeypatch):
+    function, spec, calls = kinds_of_function()[kind]
+    graph = traced(function, spec)
+    first = ingot.load_graph(*graph, cache_dir=tmp_path)
+    expected = [first(x)[0].tolist() for x in calls]
+    forbid_translation(monkeypatch)
+    second = ingot.load_graph(*graph, cache_dir=tmp_path)
+    assert [second(x)[0].tolist() for x in calls] == expected
+
+
+def test_a_stored_plan_goes_on_to_paths_that_it_lacks(tmp_path):
+    import tensorflow as tf
+
+    graph = traced(
+        lambda x: tf.reduce_sum(tf.stack([x, x]), x[0] * x[0]), tf.TensorSpec([2], "int32")
+    )
+    assert ingot.load_graph(*graph, cache_dir=tmp_path)([0, 5])[0].tolist() == [0, 10]
+    assert ingot.load_graph(*graph, cache_dir=tmp_path)([1, 5])[0].tolist() == [6, 6]
+
+
+def test_a_restart_draws_other_numbers_where_there_is_no_seed(tmp_path, monkeypatch):
+    import tensorflow as tf
+
+    graph = traced(lambda x: x + tf.random.uniform([4]), tf.TensorSpec([]))
+    first = ingot.load_graph(*graph, cache_dir=tmp_path)(0)[0]
+    forbid_translation(monkeypatch)
+    assert (ingot.load_graph(*graph, cache_dir=tmp_path)(0)[0] != first).all()
+
+
+def test_a_step_that_counts_its_runs_starts_from_zero(tmp_path, capsys):
+    import tensorflow as tf
+
+    graph = traced(lambda x: tf.raw_ops.Print(input=x, data=[x], first_n=1), tf.TensorSpec([]))
+    for _ in range(2):
+        ingot.load_graph(*graph, cache_dir=tmp_path)(7)
+        assert capsys.readouterr().err == "[7]\n"
+
+
+def test_given_variables_are_known_by_their_values(tmp_path, monkeypatch):
+    graph = (
+        b'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }'
+        b'node { name: "v" op: "VariableV2" attr { key: "dtype" value { type: DT_FLOAT } } }'
+        b'node { name: "y" op: "Mul" input: "x" input: "v" }'
+    )
+
+    def run(value):
+        return ingot.load_graph(graph, ["x"], ["y"], variables={"v": value}, cache_dir=tmp_path)(3)
+
+    assert [run(2), run(5)] == [(6,), (15,)]
+    forbid_translation(monkeypatch)
+    assert run(2) == (6,)
+
+
 def test_more_shapes_store_and_map_no_more_weights(tmp_path):
     matrix = np.random.default_rng(0).standard_normal((512, 512), np.float32)
     graph = schema.GraphDef()
@@ -153,3 +246,4 @@ def test_more_shapes_store_and_map_no_more_weights(tmp_path):
     size, _ = serve(96)
     assert serve(96, 192, 384)[0] < size + matrix.nbytes
     assert serve(96, 192, 384)[1] == 1
+    assert serve(96, 288)[1] == 1  # One is read back, and the other compiled.

@@ -2,13 +2,16 @@ import ctypes
 import mmap
 import sys
 
+import numpy as np
 import pytest
 from forking import in_child
 
 from ingot import Error, hlo
 from ingot.cpu.compiler import compile_program
 from ingot.cpu.target import host_target
+from ingot.runtime.executable import Executable
 from ingot.runtime.loader import Library
+from ingot.runtime.options import Options
 
 HOLES, SPACING = 16, 3 << 30
 
@@ -46,6 +49,23 @@ def test_an_object_that_cannot_be_linked_is_an_error():
     compiled = compile_program(hlo.Program(computation), host_target(), 1)
     with pytest.raises(Error, match="cannot load"):
         Library(compiled.object_code, ["absent"])
+
+
+def test_code_that_is_compiled_in_parts_shares_functions_and_data(monkeypatch):
+    monkeypatch.setattr("ingot.cpu.llvm.parts._PART_CHARACTERS", 1)
+    table = np.linspace(0, 1, 64, dtype=np.float32)
+
+    def waves(x):
+        for _ in range(3):
+            x = hlo.sin(x * table) + table
+            x = x - hlo.reduce_max(x, [0])
+        return [x]
+
+    x = np.random.default_rng(0).random((2048, 64), np.float32)
+    computation = hlo.trace(waves, [hlo.ArrayType.of(x)])
+    executable = Executable(hlo.Program(computation), (), Options(cache_dir=""))
+    assert len(executable.image.object_code) > 3
+    np.testing.assert_allclose(executable(x)[0], hlo.interpret(computation, x)[0], atol=1e-5)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

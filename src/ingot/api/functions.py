@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ingot.api import restart
+from ingot.api import restart, stored_plans
 from ingot.api.open_sizes import Opening, OpenSizes
+from ingot.api.stage_code import StageCode, StageSource
 from ingot.api.state import State, new_identity
 from ingot.errors import Error, UnsupportedError
 from ingot.lazy import cached_property
@@ -26,15 +27,16 @@ from ingot.runtime.image import VARIES, Layout
 from ingot.runtime.inputs import as_array
 from ingot.runtime.options import Options
 from ingot.runtime.variable import Variable
-from ingot.runtime.variants import Variants, executable_for
+from ingot.runtime.variants import executable_for
 
 if TYPE_CHECKING:
     from ingot.api.generalising import History, Signature
     from ingot.api.plans import Plan
     from ingot.hlo.sizes import Guards
+    from ingot.tf.graph.assumptions import Assumptions
     from ingot.tf.graph.library import Graph
     from ingot.tf.graph.nodes import Body
-    from ingot.tf.graph.stages import Stage
+    from ingot.tf.graph.stages import Runner, Stage
     from ingot.tf.graph.translation import Translation
 
 MOST_STAGES = 256
@@ -116,17 +118,15 @@ class Session:
         self.store.make_writable(stage.written)
         return [self.store.variables[key] for key in stage.variables]
 
-    def compile(self, stage: Stage) -> Specialisation:
-        kind = Variants if stage.program.computation.free_symbols else Executable
-        return kind(stage.program, self.variables_of(stage), self.options)
-
     def compile_once(self, stage: Stage) -> Specialisation:
-        """Calls that part ways often come to the same stages later, as do the turns of a loop."""
-        from ingot.hlo.fingerprint import fingerprint
+        return self.code_for(StageSource.of(stage))
 
-        key = (fingerprint(stage.program), *self.variables_of(stage))
+    def code_for(self, source: StageSource) -> Specialisation:
+        """Calls that part ways often come to the same stages later, as do the turns of a loop."""
+        self.store.make_writable(source.written)
+        key = (source.name, *(self.store.variables[key] for key in source.variables))
         if key not in self._stages:
-            self._stages[key] = self.compile(stage)
+            self._stages[key] = StageCode(source, self.store, self.options)
         self._stages.move_to_end(key)
         if len(self._stages) > MOST_STAGES:
             self._stages.popitem(last=False)
@@ -198,7 +198,6 @@ class Entry:
         self.session = session
         self.feeds, self.fetches, self.targets = tuple(feeds), tuple(fetches), tuple(targets)
         self.open_sizes = OpenSizes()
-        self._general_plans: dict[str, Plan] = {}
         self._callees: dict[str, GraphFunction] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -209,6 +208,10 @@ class Entry:
         from ingot.api.generalising import History
 
         return History()
+
+    @cached_property
+    def _general_plans(self) -> dict[str, Plan]:
+        return {repr(plan.signature.types): plan for plan in self._find_plans("general")}
 
     @cached_property
     def body(self) -> Body:
@@ -246,12 +249,49 @@ class Entry:
         session = self.session
         return restart.find_executable(session.store, self._name(variant), session.options)
 
+    def _find_plans(self, variant: object) -> list[Plan]:
+        session = self.session
+        finders = {
+            "entry": lambda _: self,
+            "session": lambda _: session,
+            "state": lambda _: session.store,
+            "stage": session.code_for,
+            "callee": self._callee,
+        }
+        name = self._name(("plans", variant))
+        revision = session.store.revision
+        plans = stored_plans.find_plans(session.store, name, session.options, finders) or []
+        if session.store.revision != revision:  # A stage has replaced a variable that clones share.
+            return self._find_plans(variant)
+        for plan in plans:
+            plan.resume()
+        return plans
+
+    def _keep_plan(self, variant: object, plan: Plan) -> None:
+        session = self.session
+        known: dict[int, stored_plans.Reference] = {
+            id(self): ("entry", None),
+            id(session): ("session", None),
+            id(session.store): ("state", None),
+        }
+        known |= {id(callee): ("callee", callee.entry.body) for callee in self._callees.values()}
+
+        def refer(thing: object) -> stored_plans.Reference | None:
+            return ("stage", thing.source) if isinstance(thing, StageCode) else known.get(id(thing))
+
+        plans = self._general_plans.values() if plan.is_general else [plan]
+        current = [x for x in plans if x.is_current]
+        name = self._name(("plans", variant))
+        stored_plans.keep_plans(session.store, name, session.options, current, refer)
+
     def _stored(
         self, arrays: Sequence[np.ndarray], places: frozenset[Place] | None
-    ) -> Executable | None:
+    ) -> Specialisation | None:
         """Code that a clone or an earlier process made."""
-        if not places and (exact := self._find([Layout(x.dtype, x.shape) for x in arrays])):
-            return exact
+        if not places:
+            exact = _layouts(arrays)
+            if found := self._find(exact) or next(iter(self._find_plans(exact)), None):
+                return found
         for number in range(MOST_SPECIALISATIONS) if places is None or places else ():
             if (general := self._find(number)) is None:
                 break
@@ -260,6 +300,11 @@ class Entry:
                 layouts[x].shape[n] == VARIES for x, n in places or ()
             ):
                 return general
+        for plan in self._general_plans.values() if places is None or places else ():
+            shapes = [type.shape for type in plan.signature.types]
+            is_open = (type(shapes[x][n]) is not int for x, n in places or ())
+            if plan.is_current and plan.takes(arrays) and all(is_open):
+                return plan
         return None
 
     def _general(self, arrays: Sequence[np.ndarray], opening: Opening) -> Specialisation | None:
@@ -321,13 +366,17 @@ class Entry:
         except Undecided as error:
             plan.assumptions.revise(error)
         if plan.is_general:  # An earlier one has declined the call, and has its steps to keep.
-            return self._general_plans.setdefault(repr(plan.signature.types), plan)
+            plan = self._general_plans.setdefault(repr(plan.signature.types), plan)
+        variant = "general" if plan.is_general else _layouts(arrays)
+        plan.on_growth = functools.partial(self._keep_plan, variant)
+        if plan.is_current:
+            plan.on_growth(plan)
         return plan
 
     def _whole(self, stage: Stage, guards: Guards, arrays: Sequence[np.ndarray]) -> Executable:
         session, program = self.session, replace(stage.program, guards=tuple(guards.conditions))
         executable = executable_for(program, session.variables_of(stage), session.options, arrays)
-        variant: object = [Layout(array.dtype, array.shape) for array in arrays]
+        variant: object = _layouts(arrays)
         if executable.is_general:
             variant = next(n for n in itertools.count() if self._find(n) is None)
         restart.keep_executable(session.store, self._name(variant), executable, stage.variables)
@@ -335,11 +384,19 @@ class Entry:
 
     def plan(self, signature: Signature) -> Plan:
         from ingot.api.plans import Plan
+
+        session, translate = self.session, functools.partial(self._translate, signature)
+        return Plan(
+            signature, translate, session.compile_once, self._callee, session.store, self._history
+        )
+
+    def _translate(
+        self, signature: Signature, guards: Guards, assumptions: Assumptions, runner: Runner
+    ) -> Translation:
         from ingot.tf.graph.translation import translate
 
-        session, store = self.session, self.session.store
-        translator = functools.partial(translate, session.graph, self.body, signature.types, store)
-        return Plan(signature, translator, session.compile_once, self._callee, store, self._history)
+        graph, store = self.session.graph, self.session.store
+        return translate(graph, self.body, signature.types, store, guards, assumptions, runner)
 
     def _callee(self, body: Body) -> GraphFunction:
         """A function for a body that Python calls, such as an iteration of a loop on the host."""
@@ -350,6 +407,10 @@ class Entry:
             variables = Variables(self.session.store)
             self._callees[body.name] = GraphFunction(entry, inputs, None, variables)
         return self._callees[body.name]
+
+
+def _layouts(arrays: Sequence[np.ndarray]) -> list[Layout]:
+    return [Layout(array.dtype, array.shape) for array in arrays]
 
 
 class Order(enum.Enum):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -51,11 +52,27 @@ def load_graph(
 
     def describe() -> str:
         text = digest(source) if isinstance(source, bytes) else restart.describe_file(Path(source))
-        return repr((text, fed, fetched, run))
+        values = {name: _describe_value(value) for name, value in (variables or {}).items()}
+        return repr((text, fed, fetched, run, values, _describe_weights(checkpoint)))
 
-    is_frozen = checkpoint is None and not variables
     with locks.compiling:
-        return restart.loaded(read, describe, options) if is_frozen else read()
+        return restart.loaded(read, describe, options)
+
+
+def _describe_value(value: object) -> str:
+    array = np.asarray(value)
+    if array.dtype.kind in "OSTU":
+        raise ValueError("its bytes are not its value")
+    contents = hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()
+    return f"{type(value)} {array.dtype!r} {array.shape} {contents}"
+
+
+def _describe_weights(checkpoint: str | os.PathLike[str] | None) -> str:
+    if checkpoint is None:
+        return ""
+    from ingot.tf.formats.checkpoint import find_prefix
+
+    return restart.describe_checkpoint(Path(find_prefix(os.fspath(checkpoint))))
 
 
 def _read(

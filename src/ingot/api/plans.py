@@ -41,6 +41,7 @@ from ingot.tf.graph.stages import Runner, Source, Stage
 from ingot.tf.graph.translation import Translation, read_output, read_source
 
 MOST_STEPS = 4096
+_GROWTHS_REPORTED = 16
 
 Slots = list[np.ndarray]
 Results = tuple[np.ndarray, ...]
@@ -79,11 +80,18 @@ class _Pattern:
         return values if fits else None
 
 
+class _Ending(NamedTuple):
+    """See `Translation`."""
+
+    outputs: tuple[Source, ...]
+    replaced: dict[str, Source]
+
+
 @dataclass(eq=False)
 class _Step:
     action: Action
     following: dict[Hashable, list[_Step]] = field(default_factory=dict)
-    translation: Translation | None = None
+    ending: _Ending | None = None
     """Given on a last step."""
     number: int = 0
     """How many steps the tree had before it."""
@@ -123,6 +131,16 @@ class _Tree:
     also waits for that translation.
     """
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Later steps are pickled first, so a long chain needs no deep recursion."""
+        steps = [step for steps in self.first.values() for step in steps]
+        for step in steps:
+            steps += [later for steps in step.following.values() for later in steps]
+        return {"steps": steps[::-1], "first": self.first, "step_count": self.step_count}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.first, self.step_count = state["first"], state["step_count"]
+
 
 class _NeedsCall(Exception):
     """Translation cannot go on without the values of a call."""
@@ -153,6 +171,9 @@ class Plan:
         store: State,
         history: History,
     ) -> None:
+        self.on_growth: Callable[[Plan], None] = lambda _: None
+        """Called when it has learnt something, though ever more seldom if it never stops."""
+        self._growth_count = 0
         self._callee, self.has_callees = callee, False
         self.signature, self.translate, self.compile = signature, translate, compile
         self.store, self.history, self.assumptions = store, history, Assumptions()
@@ -164,6 +185,16 @@ class Plan:
             (x.dtype.numpy if isinstance(x, ArrayType) else np.dtype(object), len(x.shape))
             for x in signature.types
         ]
+
+    @property
+    def is_current(self) -> bool:
+        """Whether it has steps, and they still hold."""
+        return self.tree.step_count > 0 and self.tree.revision == self.store.revision
+
+    def resume(self) -> None:
+        """Call this on a plan that has been read back."""
+        self.tree.revision = self.store.revision
+        self._publish_claim()
 
     def probe(self, guards: Guards | None = None) -> Translation | None:
         """The translation for the signature's example, if it has one stage and needs no values."""
@@ -184,10 +215,13 @@ class Plan:
         self.tree = _Tree(self.store.revision, {None: [step]}, step_count=1)
         self._publish_claim()
 
+    def takes(self, arrays: Sequence[np.ndarray]) -> bool:
+        is_alike = [(array.dtype, array.ndim) for array in arrays] == self._kinds
+        return is_alike and self.pattern.match(_dimensions(arrays), {}) is not None
+
     def attempt(self, arrays: Sequence[np.ndarray]) -> Results | None:
         """The results, or None if it does not serve these arrays."""
-        is_alike = [(array.dtype, array.ndim) for array in arrays] == self._kinds
-        if not is_alike or self.pattern.match(_dimensions(arrays), {}) is None:
+        if not self.takes(arrays):
             return None
         try:
             return self(*arrays)
@@ -212,6 +246,7 @@ class Plan:
 
         results = None
         with locks.compiling:
+            before = self._progress
             while results is None:
                 try:
                     results = self._claim(may_call=True).during(finish)
@@ -225,7 +260,15 @@ class Plan:
                         self.tree = _Tree(self.store.revision)
                 finally:
                     self._publish_claim()
+            if self._progress != before and self.is_current:
+                self._growth_count += 1
+                if self._growth_count <= _GROWTHS_REPORTED or self._growth_count.bit_count() == 1:
+                    self.on_growth(self)
         return results
+
+    @property
+    def _progress(self) -> object:
+        return self.tree, self.tree.step_count, [*self.assumptions.capacities.values()]
 
     def _claim(self, may_call: bool) -> _Claim:
         """A callee writes only what its nodes keep for themselves."""
@@ -248,13 +291,15 @@ class Plan:
         run, inputs = (lambda *_: ()) if stage.is_empty else self.compile(stage), stage.inputs
         self.written.update(stage.written)
         self.written.update(translation.replaced if translation else ())
+        symbols, defines = stage.sizes, stage.defines
 
         def action(slots: Slots, sizes: dict[Symbol, int]) -> _Outcome:
-            carriers = [np.empty((0, sizes[symbol]), np.uint8) for symbol in stage.sizes]
+            carriers = [np.empty((0, sizes[symbol]), np.uint8) for symbol in symbols]
             results = run(*[slots[slot] for slot in inputs], *carriers)
-            return _Outcome(results, None, tuple([int(results[at]) for _, at in stage.defines]))
+            return _Outcome(results, None, tuple([int(results[at]) for _, at in defines]))
 
-        return _Step(action, translation=translation)
+        ending = _Ending(translation.outputs, translation.replaced) if translation else None
+        return _Step(action, ending=ending)
 
 
 class _Call:
@@ -279,9 +324,9 @@ class _Call:
         if self.tree.revision != store.revision or may_use_more:
             return None
         while (step := self._choose()) and step.number < claim.step_count:
-            if not step.translation:
+            if not step.ending:
                 self._run(step)
-            elif step.translation.replaced.keys() <= store.objects.keys():
+            elif step.ending.replaced.keys() <= store.objects.keys():
                 return self._end(step)
             else:
                 break  # A variable that is replaced takes all the model's code with it.
@@ -291,7 +336,7 @@ class _Call:
     def finish(self, claim: _Claim) -> Results | None:
         """Go to the end, or pause before a last step that writes what the claim only reads."""
         plan = self.plan
-        while (step := self._choose()) and not step.translation:
+        while (step := self._choose()) and not step.ending:
             self._run(step)
         if step is None:
             translation = self._translate()
@@ -302,11 +347,11 @@ class _Call:
         return None
 
     def _end(self, step: _Step) -> Results:
-        assert step.translation is not None
+        assert step.ending is not None
         self._run(step)
-        for key, output in step.translation.replaced.items():
+        for key, output in step.ending.replaced.items():
             self.plan.store.replace(key, read_output(output, self.slots))
-        return step.translation.read(self.slots)
+        return tuple([read_output(output, self.slots) for output in step.ending.outputs])
 
     def _pause(self, claim: _Claim) -> None:
         self._paused_at = self.plan.store.revision, {x: x.version for x in claim.variables}

@@ -6,16 +6,18 @@ under the random lineage of that stored state, so they can never be paired with 
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
 from ingot.api.state import State
+from ingot.errors import Error
 from ingot.runtime.cache import digest
 from ingot.runtime.executable import Executable
 from ingot.runtime.image import Image
@@ -82,7 +84,7 @@ def _described(describe: Callable[[], str]) -> str | None:
     """None leaves it to the readers to say what is wrong with the files."""
     try:
         return f"model {describe()}"
-    except (OSError, TypeError, ValueError):
+    except (Error, OSError, TypeError, ValueError):
         return None
 
 
@@ -94,15 +96,18 @@ def describe_saved_model(path: str | os.PathLike[str]) -> str:
         file = find_saved_model(Path(path))
     folder = file.parent.absolute()
     has_assets = any(folder.glob("assets*/*"))  # A model keeps their paths.
-    return digest(str(folder) * has_assets, describe_file(file), *_describe_variables(folder))
+    checkpoint = describe_checkpoint(folder / "variables" / "variables")
+    return digest(str(folder) * has_assets, describe_file(file), checkpoint)
 
 
-def _describe_variables(folder: Path) -> Iterator[str]:
-    for path in sorted(folder.glob("variables/variables.*")):
+def describe_checkpoint(prefix: Path) -> str:
+    parts = []
+    for path in sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}.*")):
         status = path.stat()  # The index has a checksum of every tensor.
-        is_data = path.name.startswith("variables.data-")
-        yield path.name
-        yield f"{status.st_size} {status.st_mtime_ns}" if is_data else describe_file(path)
+        is_data = path.name.startswith(f"{prefix.name}.data-")
+        parts.append(path.name)
+        parts.append(f"{status.st_size} {status.st_mtime_ns}" if is_data else describe_file(path))
+    return digest(*parts)
 
 
 def describe_file(path: Path) -> str:
@@ -123,18 +128,41 @@ def _has_foreign_kernels() -> bool:
     )
 
 
+def is_stored(state: State) -> bool:
+    """Whether the disk cache has the model that a state came from, so that code may join it."""
+    return state.stored_versions is not None and not _has_foreign_kernels()
+
+
+def keep(state: State, name: str, options: Options, value: object) -> bool:
+    """Store something that was made by translating a model which `is_stored`."""
+    key = f"code {state.lineage} {name} {options.key}"
+    return options.cache.put(key, (value, state.additions), beside=state.stored_as)
+
+
+def find(state: State, name: str, options: Options) -> Any:
+    if state.stored_versions is None:
+        return None
+    value, additions = options.cache.get(f"code {state.lineage} {name} {options.key}") or (
+        None,
+        None,
+    )
+    if additions:
+        state.add(additions)
+    return value
+
+
 def find_executable(state: State, name: str, options: Options) -> Executable | None:
     """Code that a clone has, or that an earlier process left, bound to this state's variables."""
-    name = f"code {state.lineage} {name}"
     found = _from_clone(state, name) or _from_disk(state, name, options)
     if found is None:
         return None
     executable, keys = found
-    state.executables[executable] = name, keys
+    state.executables[executable] = f"{state.lineage} {name}", keys
     return executable
 
 
 def _from_clone(state: State, name: str) -> tuple[Executable, Sequence[str]] | None:
+    name = f"{state.lineage} {name}"
     for twin, (other_name, keys) in state.executables.items():
         # Translation may create variables, such as the state of a random op.
         if other_name == name and state.variables.keys() >= set(keys):
@@ -145,37 +173,31 @@ def _from_clone(state: State, name: str) -> tuple[Executable, Sequence[str]] | N
 def _from_disk(
     state: State, name: str, options: Options
 ) -> tuple[Executable, Sequence[str]] | None:
-    if state.stored_versions is None or not (stored := options.cache.get(name + options.key)):
+    if not (stored := find(state, name, options)):
         return None
-    image, keys, weights = stored
+    image, keys, weights, recipes = stored
     executable = Executable.load(image, _bind(state, image, keys), options)
 
     def install() -> None:
         if weights is not None and _has_stored_sources(state, executable):
-            executable.weights.install([_restored(weight, executable) for weight in weights])
+            executable.weights.install([_restored(x, executable) for x in weights], recipes)
 
     in_turn(executable.weights.sources, install)
     return executable, keys
 
 
 def keep_executable(state: State, name: str, executable: Executable, keys: Sequence[str]) -> None:
-    name, options = f"code {state.lineage} {name}", executable.options
-    state.executables[executable] = name, keys
+    state.executables[executable] = f"{state.lineage} {name}", keys
 
     def store() -> None:
         def put(weights: list[Weight] | None) -> bool:
-            entry = executable.image, keys, weights
-            return options.cache.put(name + options.key, entry, beside=state.stored_as)
+            entry = executable.image, keys, weights, executable.weights.recipes
+            return keep(state, name, executable.options, entry)
 
         if not (_has_stored_sources(state, executable) and put(_weights_to_store(executable))):
             put(None)
 
-    stored = state.stored_versions
-    if (
-        stored is not None
-        and set(stored) >= set(executable.variables)
-        and not _has_foreign_kernels()
-    ):
+    if is_stored(state):
         in_turn(executable.weights.sources, store)
 
 

@@ -11,14 +11,14 @@ import functools
 import os
 import weakref
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ingot.runtime import locks
 from ingot.runtime.deferred import Deferred
 from ingot.runtime.variable import Variable, in_turn
-from ingot.tf.graph.store import Store
+from ingot.tf.graph.store import STATE_SUFFIX, Store
 
 if TYPE_CHECKING:
     from ingot.runtime.executable import Executable
@@ -36,6 +36,13 @@ def new_identity() -> str:
     return os.urandom(16).hex()
 
 
+class Additions(NamedTuple):
+    """What translation leaves in a state, and code that skips it will expect to find."""
+
+    node_states: dict[str, np.ndarray | None]
+    keys: dict[str, str]
+
+
 class State(Store):
     variables: dict[str, Variable]  # type: ignore[assignment]
 
@@ -50,6 +57,8 @@ class State(Store):
         """If the disk cache holds this lineage, the version of each variable that it holds."""
         self.stored_as: str | None = None
         """The key that it holds them under."""
+        self.stored_objects: dict[str, type] = {}
+        """The tables that it holds with them."""
         self.revision = 0
         """Grows whenever code that is bound to this state must be dropped."""
         self._table_lock = Variable(False)
@@ -95,8 +104,20 @@ class State(Store):
 
     def mark_as_stored(self, key: str) -> None:
         self.stored_as = key
+        self.stored_objects = {name: type(held) for name, held in self.objects.items()}
         versions = {variable: variable.version for variable in self.variables.values()}
         self.stored_versions = weakref.WeakKeyDictionary(versions)
+
+    @property
+    def additions(self) -> Additions:
+        return Additions(dict(self.node_states), dict(self.keys))
+
+    def add(self, additions: Additions) -> None:
+        """Catch up with another copy of this model, on which a translation has run."""
+        self.keys = additions.keys | self.keys
+        for key, initial in additions.node_states.items():
+            if key not in self.node_states:
+                self.add_node_state(key.removesuffix(STATE_SUFFIX), initial)
 
     def make_writable(self, keys: Iterable[str]) -> None:
         """Call this before binding variables to code that writes them."""
@@ -141,7 +162,7 @@ class State(Store):
         with locks.compiling:
             twin.__setstate__(in_turn(self.lockable(), share))
             twin.executables, twin.stored_versions = self.executables, self.stored_versions
-            twin.stored_as = self.stored_as
+            twin.stored_as, twin.stored_objects = self.stored_as, self.stored_objects
         return twin
 
     def __getstate__(self) -> dict[str, Any]:

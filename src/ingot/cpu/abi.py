@@ -115,3 +115,5 @@ class Compiled:
     """The symbol of the function that tests and measures sizes, if any size is symbolic."""
     guards: tuple[Condition, ...] = ()
     """What `measure` tests: the program's own guards, and any that compiling it added."""
+    parts: tuple[bytes, ...] = ()
+    """More objects to link with it, if it was compiled in parts. They export their functions."""

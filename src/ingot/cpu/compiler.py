@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
+from ingot.background import Background
 from ingot.cpu import abi
 from ingot.cpu.emit.computation import emit_computation
 from ingot.cpu.emit.frame import Arena, Frame, Pointer, Unit
@@ -18,14 +19,15 @@ from ingot.cpu.emit.sizes import (
 )
 from ingot.cpu.float_mode import flush_denormals, restore_float_mode
 from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.machine import object_code
+from ingot.cpu.llvm.machine import assembler, object_code
+from ingot.cpu.llvm.parts import PartedModule
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.lowering.lower import lower
 from ingot.cpu.lowering.precision import narrowing_for
 from ingot.cpu.plan.buffers import Destination
 from ingot.cpu.plan.steps import plan_computation
 from ingot.cpu.target import Target
-from ingot.hlo import Program, Size, s32, s64
+from ingot.hlo import Computation, Program, Size, s32, s64
 from ingot.hlo.sizes import Guards, Symbol, equal_only_if_proved, hint
 from ingot.passes.pipeline import optimise
 from ingot.passes.weights import Split
@@ -41,15 +43,21 @@ def compile_program(
     assemble: Callable[[Module], bytes] = object_code,
     example: Mapping[Symbol, int] | None = None,
     precision: Precision = FLOAT32,
+    meanwhile: Callable[[Computation, tuple[int, ...]], None] | None = None,
 ) -> abi.Compiled:
     """Compile for at most `threads` threads. A build that `is_timed` counts each kernel's ticks.
 
     The code serves at least the sizes in `example`, which are by default the symbols' hints.
+
+    Given `meanwhile`, another thread assembles the code in parts as it is written. While that
+    finishes, `meanwhile` gets the result's `prepare` and `prepared_from`.
     """
     given = frozenset(given_symbols(program))
     guards = Guards({x: example[x] if example else x.hint for x in given}, program.guards)
-    unit = Unit(Module(target), threads, is_timed, given)
-    with guards.recording(), equal_only_if_proved():
+    parts = Background(assembler(target))
+    module = PartedModule(target, lambda text: parts.add([text])) if meanwhile else Module(target)
+    unit = Unit(module, threads, is_timed, given)
+    with parts, guards.recording(), equal_only_if_proved():
         split = lower(optimise(program, narrowing_for(precision, target)), target, threads)
         workspace_bytes = _emit_program(unit, program, split, entry)
         is_general = given or program.has_result_sizes
@@ -58,9 +66,13 @@ def compile_program(
             export_measure(
                 unit.module, measure, program, [*guards.conditions], workspace_bytes, unit.cycles
             )
-    prepare, prepared_from = split.preparation()
+        prepare, prepared_from = split.preparation()
+        if meanwhile:
+            parts.add([str(module)])
+            meanwhile(prepare, prepared_from)
+        *earlier, last = parts.results() if meanwhile else [assemble(module)]
     return abi.Compiled(
-        object_code=assemble(unit.module),
+        object_code=last,
         entry=entry,
         workspace_bytes=workspace_bytes,
         prepare=prepare,
@@ -73,6 +85,7 @@ def compile_program(
         kernels=tuple(unit.kernels.values()),
         measure=measure,
         guards=tuple(guards.conditions),
+        parts=tuple(earlier),
     )
 
 

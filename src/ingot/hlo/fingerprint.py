@@ -33,5 +33,5 @@ def describe(thing: Any) -> object:
         ranges = sorted((x.name, x.low, x.hint, str(x.bound)) for x in symbols)
         return _digest((listed, ranges, numbers[thing.root], [numbers[op] for op in thing.effects]))
     if isinstance(thing, np.ndarray):
-        return thing.dtype.name, thing.shape, hashlib.sha256(thing.tobytes()).digest()
+        return thing.dtype.name, thing.shape, hashlib.sha256(thing.ravel().view("u1").data).digest()
     return tuple(map(describe, thing)) if type(thing) is tuple else thing

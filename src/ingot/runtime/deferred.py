@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -30,7 +31,15 @@ class Deferred(Generic[Held]):
     def __getstate__(self) -> dict[str, Any]:
         if self._pickled is not None:
             return {"_pickled": self._pickled, "_buffers": self._buffers}
-        buffers: list[pickle.PickleBuffer] = []
-        pickled = pickle.dumps(self.value, 5, buffer_callback=buffers.append)
-        arrays = [np.frombuffer(buffer.raw().toreadonly(), np.uint8) for buffer in buffers]
-        return {"_pickled": np.frombuffer(pickled, np.uint8), "_buffers": arrays}
+        pickled, buffers = pickled_apart(self.value)
+        return {"_pickled": pickled, "_buffers": buffers}
+
+
+def pickled_apart(
+    value: object, pickler: Callable[..., pickle.Pickler] = pickle.Pickler
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """A pickle's bytes, and those of its arrays, which come back read-only."""
+    file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+    pickler(file, 5, buffer_callback=buffers.append).dump(value)
+    arrays = [np.frombuffer(buffer.raw().toreadonly(), np.uint8) for buffer in buffers]
+    return np.frombuffer(file.getvalue(), np.uint8), arrays

@@ -12,6 +12,7 @@ import numpy as np
 
 from ingot.errors import Error, failure
 from ingot.runtime import memory
+from ingot.runtime.deferred import Deferred
 from ingot.runtime.image import VARIES, Image, Layout, image_of, layouts
 from ingot.runtime.inputs import as_array
 from ingot.runtime.loader import Library
@@ -23,7 +24,7 @@ from ingot.runtime.variable import Variable, bindings_of, in_turn
 from ingot.runtime.weights import Weights
 
 if TYPE_CHECKING:
-    from ingot.hlo import Program
+    from ingot.hlo import Computation, Program
     from ingot.hlo.sizes import Symbol
 
 _MEASURE = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
@@ -44,8 +45,16 @@ class Executable(Native):
         for variable, layout in zip(variables, wanted, strict=True):
             if (variable.storage.dtype, variable.storage.shape) != layout:
                 raise Error(f"{variable} is used as {layout.dtype}{list(layout.shape)}")
-        image = image_of(program, len(variables), options, example, is_keyed_by_example)
-        self._bind(image, variables, options)
+        prepared: list[Weights] = []
+
+        def prepare(computation: Deferred[Computation], positions: tuple[int, ...]) -> None:
+            weights = Weights(computation, [variables[at] for at in positions], options.threads)
+            support(options.cache)
+            in_turn(weights.sources, weights.refresh)
+            prepared.append(weights)
+
+        image = image_of(program, len(variables), options, example, is_keyed_by_example, prepare)
+        self._bind(image, variables, options, weights=next(iter(prepared), None))
 
     @classmethod
     def load(cls, image: Image, variables: Sequence[Variable], options: Options) -> Executable:
@@ -57,7 +66,7 @@ class Executable(Native):
     def with_variables(self, variables: Sequence[Variable]) -> Executable:
         """The same code on variables of the same types. It shares the weights if it can."""
         twin = Executable.__new__(Executable)
-        twin._bind(self.image, variables, self.options, self)
+        twin._bind(self.image, variables, self.options, self, self.weights)
         return twin
 
     def _bind(
@@ -66,14 +75,15 @@ class Executable(Native):
         variables: Sequence[Variable],
         options: Options,
         twin: Executable | None = None,
+        weights: Weights | None = None,
     ) -> None:
         self.image, self.variables, self.options = image, tuple(variables), options
         self._library: Library = twin._library if twin else _link(image)
         sources = tuple(variables[position] for position in image.prepared_from)
         self.weights: Weights = (
-            twin.weights
-            if twin and twin.weights.sources == sources
-            else Weights(image.prepare, sources)
+            weights
+            if weights and weights.sources == sources
+            else Weights(image.prepare, sources, options.threads)
         )
         self.sequel: Executable | None = None
         if twin and twin.sequel:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -41,7 +41,7 @@ class Message(NamedTuple):
 class Image(NamedTuple):
     """See `Compiled` for most fields. Positions count the variables, not all the parameters."""
 
-    object_code: bytes
+    object_code: tuple[bytes, ...]
     entry: str
     measure: str
     has_result_sizes: bool
@@ -61,12 +61,17 @@ class Image(NamedTuple):
     """What advances the program's counters, once it has succeeded."""
 
 
+Meanwhile = Callable[[Deferred["Computation"], tuple[int, ...]], None]
+"""Work to do while LLVM is busy. It gets the image's `prepare` and `prepared_from`."""
+
+
 def image_of(
     program: Program,
     variable_count: int,
     options: Options,
     example: Mapping[Symbol, int] | None = None,
     is_keyed_by_example: bool = False,
+    meanwhile: Meanwhile = lambda *_: None,
 ) -> Image:
     """Compile a program whose last parameters are variables, unless the disk cache has it."""
     from ingot.hlo.fingerprint import fingerprint
@@ -86,7 +91,7 @@ def image_of(
         with locks.compiling:
             rest, counting = split_counters(program)
             sequel = counter_image(counting, first, options) if counting else None
-            image = _compile(rest, first, options, sequel, example)
+            image = _compile(rest, first, options, sequel, example, meanwhile)
         options.cache.put(key, image)
     return image
 
@@ -123,18 +128,24 @@ def _compile(
     options: Options,
     sequel: Image | None = None,
     example: Mapping[Symbol, int] | None = None,
+    meanwhile: Meanwhile = lambda *_: None,
 ) -> Image:
     from ingot.cpu.compiler import compile_program
 
-    compiled, computation = (
-        compile_program(
-            program, options.target, options.threads, example=example, precision=options.precision
+    compiled = compile_program(
+        program,
+        options.target,
+        options.threads,
+        example=example,
+        precision=options.precision,
+        meanwhile=lambda prepare, sources: meanwhile(
+            Deferred(prepare), tuple(position - first for position in sources)
         ),
-        program.computation,
     )
+    computation = program.computation
     used = {at for at, x in enumerate(computation.parameters) if computation.users[x]}
     return Image(
-        compiled.object_code,
+        (*compiled.parts, compiled.object_code),
         compiled.entry,
         compiled.measure,
         program.has_result_sizes,

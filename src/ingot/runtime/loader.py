@@ -24,12 +24,17 @@ class Library:
     """Loaded code, whose addresses are valid while this object lives."""
 
     def __init__(
-        self, object_code: bytes, exports: Sequence[str], imports: Mapping[str, int] | None = None
+        self,
+        object_code: bytes | Sequence[bytes],
+        exports: Sequence[str],
+        imports: Mapping[str, int] | None = None,
     ) -> None:
         import llvmlite.binding as llvm
 
         _require_executable_memory()
-        builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for part in [object_code] if isinstance(object_code, bytes) else object_code:
+            builder.add_object_img(part)
         for name in exports:
             builder.export_symbol(name)
         for name, address in (imports or {}).items():

@@ -84,9 +84,12 @@ class Slab:
     def __init__(self, size: int) -> None:
         self._free = allocate(size, is_hot=True)
 
+    def take(self, size: int) -> np.ndarray:
+        taken, self._free = self._free[: round_up(size)], self._free[round_up(size) :]
+        return taken
+
     def add(self, array: np.ndarray) -> np.ndarray:
-        room, self._free = np.split(self._free, [round_up(array.nbytes)])
-        return aligned_copy(array, room)
+        return aligned_copy(array, self.take(array.nbytes))
 
 
 def is_aligned(array: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""Code for a program with symbols, of which more is compiled where a guard fails."""
+"""Compiles a program with symbols so that its guards hold for the arguments at hand."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ingot.errors import Error
-from ingot.runtime import locks
 from ingot.runtime.executable import Executable
 from ingot.runtime.options import Options
 from ingot.runtime.variable import Variable
@@ -42,18 +41,3 @@ def executable_for(
         if executable.serves(arrays):
             return executable
     raise Error("there is not enough memory for arrays of these sizes")
-
-
-class Variants:
-    def __init__(self, program: Program, variables: Sequence[Variable], options: Options) -> None:
-        self._program, self._variables, self._options = program, variables, options
-        self._executables: list[Executable] = []
-
-    def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        for executable in self._executables:
-            if (results := executable.attempt(arrays)) is not None:
-                return results
-        with locks.compiling.refused(), locks.compiling:  # It may hold variables, so cannot wait.
-            new = executable_for(self._program, self._variables, self._options, arrays)
-            self._executables = [*self._executables, new]
-        return new(*arrays)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ingot.background import Background
 from ingot.cpu.abi import round_up
 from ingot.errors import Error
 from ingot.runtime import locks, memory
@@ -20,17 +21,32 @@ if TYPE_CHECKING:
     from ingot.hlo import Computation, Value
 
 _SHARED_FROM = 16 << 10
+_THREADED_FROM = 4 << 20
+_MOST_THREADS = 4
+"""Each thread holds one weight twice, and more would only wait for the GIL."""
 
 _shared: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
 """Large weights by how they were made. Code for other shapes mostly packs them in the same way."""
 
 
+class Recipe(NamedTuple):
+    """Equal for weights that are made in the same way."""
+
+    fingerprint: bytes
+    sources: tuple[int, ...]
+    """The positions of those that it is made from."""
+
+
 class Weights:
     """Its methods may be called only during a turn at the `sources`."""
 
-    def __init__(self, prepare: Deferred[Computation], sources: Sequence[Variable]) -> None:
-        self._prepare, self.sources = prepare, tuple(sources)
+    def __init__(
+        self, prepare: Deferred[Computation], sources: Sequence[Variable], threads: int = 1
+    ) -> None:
+        self._prepare, self.sources, self._threads = prepare, tuple(sources), threads
         self.arrays: list[np.ndarray] = []
+        self.recipes: Sequence[Recipe | None] = ()
+        """Once there are arrays, that of each large one."""
         self.record = Prepared(version=-1)
 
     @property
@@ -41,46 +57,74 @@ class Weights:
         with locks.preparing:
             if self.record.version != self._version:
                 try:
-                    self.install(self._make())
+                    self.install(self._make(), self.recipes)
                 except MemoryError:
                     raise Error("there is not enough memory to prepare the weights") from None
 
-    def install(self, arrays: Sequence[np.ndarray]) -> None:
+    def install(self, arrays: Sequence[np.ndarray], recipes: Sequence[Recipe | None]) -> None:
         """Take dense, aligned arrays as the weights for the sources' present values."""
-        self.arrays = list(arrays)
+        self.arrays, self.recipes = list(arrays), recipes
+        for array, recipe in zip(arrays, recipes):
+            if recipe:
+                _shared[self._key(recipe)] = array
         self._addresses = (ctypes.c_void_p * len(arrays))(*map(memory.address_of, arrays))
         self.record.addresses = ctypes.addressof(self._addresses)
         self.record.version = self._version
+
+    def _key(self, recipe: Recipe) -> Hashable:
+        sources = [self.sources[position] for position in recipe.sources]
+        return recipe.fingerprint, *[(source.identity, source.version) for source in sources]
 
     def _make(self) -> list[np.ndarray]:
         from ingot.hlo import evaluate, leaves
 
         prepare = self._prepare.value
-        sources = dict(zip(prepare.parameters, self.sources))
         values = leaves(prepare.root)
-        keys = {x: _recipe(x, sources) for x in values if x.array_type.nbytes >= _SHARED_FROM}
-        arrays = {x: found for x, key in keys.items() if (found := _shared.get(key)) is not None}
+        self.recipes = self.recipes or _recipes(values, prepare.parameters)
+        arrays = {
+            value: _as_type_of(value, found)
+            for value, recipe in zip(values, self.recipes)
+            if recipe and (found := _shared.get(self._key(recipe))) is not None
+        }
         self.arrays = []  # No call is using stale weights, so their memory can go first.
         missing = list(dict.fromkeys(x for x in values if x not in arrays))
         # Pages that are never touched, because a weight is already in place, cost nothing.
-        slab = memory.Slab(sum(round_up(x.array_type.nbytes) for x in missing))
+        size = sum(round_up(x.array_type.nbytes) for x in missing)
+        slab = memory.Slab(size)
+        places = {value: slab.take(value.array_type.nbytes) for value in missing}
         known = {  # The back end sees complex numbers as pairs of their parts.
-            parameter: variable.storage.ravel().view(parameter.dtype.numpy).reshape(parameter.shape)
-            for parameter, variable in sources.items()
+            parameter: _as_type_of(parameter, variable.storage)
+            for parameter, variable in zip(prepare.parameters, self.sources)
         }
-        for value in missing:  # One at a time, so that only one is ever held twice.
+
+        def make(value: Value) -> np.ndarray:
             array = evaluate(value, known)
-            arrays[value] = array if memory.is_aligned(array) else slab.add(array)
-            if value in keys:
-                _shared[keys[value]] = arrays[value]
+            return array if memory.is_aligned(array) else memory.aligned_copy(array, places[value])
+
+        helpers = min(self._threads, _MOST_THREADS) - 1 if size >= _THREADED_FROM else 0
+        with Background(make, helpers) as made:
+            made.add(missing)
+            arrays.update(zip(missing, made.results()))
         return [arrays[value] for value in values]
 
 
-def _recipe(value: Value, sources: dict[Value, Variable]) -> Hashable:
-    """Equal for weights that are made in the same way from the same values."""
-    from ingot.hlo import Computation, Program, post_order
-    from ingot.hlo.fingerprint import fingerprint
+def _as_type_of(value: Value, array: np.ndarray) -> np.ndarray:
+    if (array.dtype, array.shape) == (value.dtype.numpy, value.shape):
+        return array
+    return array.ravel().view(value.dtype.numpy).reshape(value.shape)
 
-    used = tuple(op for op in post_order([value]) if op in sources)
-    versions = [(sources[op].identity, sources[op].version) for op in used]
-    return fingerprint(Program(Computation("weight", used, value))), *versions
+
+def _recipes(values: Sequence[Value], parameters: Sequence[Value]) -> list[Recipe | None]:
+    from ingot.hlo import Computation, Program, ops, post_order
+    from ingot.hlo.fingerprint import fingerprint
+    from ingot.passes.invariance import with_parameters
+
+    positions = {parameter: position for position, parameter in enumerate(parameters)}
+
+    def recipe(value: Value) -> Recipe:
+        used = [op for op in post_order([value]) if op in positions]
+        own = [ops.Parameter(number, op.type) for number, op in enumerate(used)]
+        alone = with_parameters(Computation("weight", (), value), own, dict(zip(used, own)))
+        return Recipe(fingerprint(Program(alone)), tuple(positions[op] for op in used))
+
+    return [recipe(x) if x.array_type.nbytes >= _SHARED_FROM else None for x in values]

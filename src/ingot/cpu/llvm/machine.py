@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -45,7 +45,7 @@ def _passes() -> Any:
 
 
 @contextmanager
-def _optimised(machine: Any, module: Module, *linked: Module) -> Iterator[Any]:
+def _optimised(machine: Any, module: Module | str, *linked: Module) -> Iterator[Any]:
     import llvmlite.binding as llvm
 
     with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
@@ -62,9 +62,18 @@ def _optimised(machine: Any, module: Module, *linked: Module) -> Iterator[Any]:
 
 
 def object_code(module: Module) -> bytes:
-    machine = target_machine(module.target)
-    with _optimised(machine, module) as parsed:
-        return bytes(machine.emit_object(parsed))
+    return assembler(module.target)(str(module))
+
+
+def assembler(target: Target) -> Callable[[str], bytes]:
+    """A function from a module's text to its object code. It imports nothing, and frees the GIL."""
+    machine = target_machine(target)
+
+    def assemble(text: str) -> bytes:
+        with _optimised(machine, text) as parsed:
+            return bytes(machine.emit_object(parsed))
+
+    return assemble
 
 
 def linked_object_code(modules: Sequence[Module], exports: Collection[str]) -> bytes:

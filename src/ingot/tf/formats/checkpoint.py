@@ -26,7 +26,7 @@ class Checkpoint:
     """A checkpoint named by its prefix, by any of its files, or by its folder."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.prefix = _find_prefix(os.fspath(path))
+        self.prefix = find_prefix(os.fspath(path))
         index = f"{self.prefix}.index"
         data = files.read_bytes(index)
         try:
@@ -111,7 +111,7 @@ def region_of(extents: Sequence[tuple[int, int]], shape: tuple[int, ...]) -> Reg
     return region
 
 
-def _find_prefix(path: str) -> str:
+def find_prefix(path: str) -> str:
     prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
     for candidate in (path, prefix):
         if os.path.exists(f"{candidate}.index"):

@@ -279,7 +279,7 @@ class Evaluator:
         if self.builder.traces or self.builder.guard is not None:
             raise Unstructured
         self._require_runner((), "Python to run")
-        node, key = self.builder.node, self._next_key()
+        node, key = str(self.builder.node), self._next_key()
         self.store_in_slots(
             [x for x in inputs if isinstance(x, Value) and self.folder.fold(x) is None]
         )

@@ -88,7 +88,7 @@ def type_name(dtype: np.dtype) -> str:
     return "string" if dtype == tensors.STRING else dtype.names[0] if dtype.names else dtype.name
 
 
-def naming(node: Node | None, error: Error) -> Error:
+def naming(node: Node | str | None, error: Error) -> Error:
     """Put a node's name on an error, unless it has that of a node inside this one."""
     return error if str(error).startswith("node ") else type(error)(f"{node}: {error}")
 

@@ -61,9 +61,6 @@ class Translation:
     def writes(self) -> bool:
         return bool(self.stage.program.updates or self.replaced)
 
-    def read(self, slots: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-        return tuple([read_output(output, slots) for output in self.outputs])
-
     def is_whole(self, input_count: int) -> bool:
         """Whether the last stage takes just the call's inputs, and gives just its results."""
         stage, count = self.stage, len(self.stage.program.result_types)

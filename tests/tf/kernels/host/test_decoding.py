@@ -120,7 +120,7 @@ def test_files_of_new_sizes_compile_nothing(method, monkeypatch):
 
     pair = Pair(lambda x: tf.map_fn(prepare, x, tf.float32) - 1, tf.TensorSpec([None], tf.string))
     pair.assert_matches(np.stack([JPEGS[0], PNGS[5]]))
-    monkeypatch.setattr(Session, "compile", None)
+    monkeypatch.setattr(Session, "compile_once", None)
     pair.assert_matches(np.stack([saved("PNG", pixels=NOISE[:n, : n + 3]) for n in (5, 13)]))
 
 
