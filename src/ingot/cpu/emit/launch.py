@@ -5,6 +5,8 @@ Models repeat their layers, so a kernel like an earlier one reuses its plan and 
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from ingot.cpu.emit.frame import Frame, Task
 from ingot.cpu.emit.memory import Array
 from ingot.cpu.emit.nest import emit_nest
@@ -23,7 +25,7 @@ def launch_nest(frame: Frame, kernel: Kernel, arrays: dict[Value, Array]) -> Non
     spans = {x: frame.spans[storage] for x, storage in storages.items() if storage in frame.spans}
     is_rare, numbers = not frame.repeats, {x: number for number, x in enumerate(arrays)}
     layouts = tuple((array.strides, array.ahead, spans.get(x)) for x, array in arrays.items())
-    key = kernel.structure(arrays), layouts, frame.threads, is_rare
+    key: tuple[Hashable, ...] = kernel.structure(arrays), layouts, frame.threads, is_rare
     if key not in frame.unit.nests:
         nest = plan_nest(kernel, strides, spans, frame.code.target, frame.threads, is_rare)
         left = dict.fromkeys(kernel.outputs, UNSHARED)
@@ -34,6 +36,9 @@ def launch_nest(frame: Frame, kernel: Kernel, arrays: dict[Value, Array]) -> Non
     frame.spans.update({storages[x]: changed[n] for x, n in numbers.items() if n in changed})
     if site := frame.unit.kernels.get(kernel):
         add_nest(site, nest)
+
+    if (weights := kernel.next_weights) is not None and any(x.reusing for x in nest.lookaheads):
+        arrays, key = arrays | {weights: frame.array(weights)}, (*key, weights.array_type.nbytes)
 
     def write(task: Task) -> None:
         emit_nest(kernel, nest, task.values, task.number)

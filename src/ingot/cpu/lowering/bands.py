@@ -199,8 +199,9 @@ class _BandWriter:
                     fill = 0 if is_convolution else operands[1]
                     operands[0] = cutter.filled_outside(operands[0], image, needed[0], fill)
         self.tiles[op] = op.with_operands(operands, **fields)
-        for cutter in self.cutters if isinstance(op, ops.Iota) else ():
-            if (band := cutter.bands.get(op)) and band.axis == op.iota_dimension:
+        for cutter in self.cutters:
+            band = cutter.bands.get(op)
+            if isinstance(op, ops.Iota) and band and band.axis == op.iota_dimension:
                 self.tiles[op] += cutter.first_row(band).astype(op.dtype)
 
     def _whole(self, op: Value) -> Value:

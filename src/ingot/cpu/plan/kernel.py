@@ -38,6 +38,8 @@ class Kernel:
     """Results that begin as a copy of an operand, which is free if they can take its memory."""
     outputs: list[Value] = field(default_factory=list)
     """The roots that it stores."""
+    next_weights: Value | None = None
+    """What a later kernel will stream from memory, and this one may start to fetch."""
 
     @property
     def inputs(self) -> list[Value]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ingot.cpu.plan.kernel import Kernel
+from ingot.cpu.plan.lookahead import Lookahead, lookaheads
 from ingot.cpu.plan.loops import Loop, cut_into_loops
 from ingot.cpu.plan.ownership import cycles_to_move, sharing_order
 from ingot.cpu.plan.threads import share_out, task_count
@@ -22,7 +21,6 @@ from ingot.hlo.sizes import (
     Size,
     Symbol,
     at_most,
-    ceil_divide,
     hint,
     is_static,
     least,
@@ -30,26 +28,11 @@ from ingot.hlo.sizes import (
 )
 
 _BYTES_PER_CYCLE = 24
-_SMALLEST_PREFETCHED = 128 << 10
-
-
 _LONG_AXIS = 6720
 """A tile is chosen as if each axis that varies had this size, which most blocks divide."""
 _FAR = 256
-_FEW_TURNS = 4
 _LARGE_SHARED_OPERAND = 64 << 10
 _RUN_TIME_SHARES: list[Size] = [Symbol(f"share{number}", 1, 2, MOST).size for number in range(3)]
-
-
-class Lookahead(NamedTuple):
-    """While one panel of an array is used, the next is fetched a little at each turn of `loops`."""
-
-    array: Value
-    loops: tuple[Loop, ...]
-    turns: tuple[int, ...]
-    """Over how many turns of each loop the fetches are spread."""
-    panel: int
-    """In elements."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +48,8 @@ class Nest:
     """
     cycles: Size
     lookaheads: tuple[Lookahead, ...]
-    wanted_tasks: Size = 1
+    wanted_tasks: Size
+    threads: int
 
     @property
     def tasks(self) -> int:
@@ -112,8 +96,8 @@ def plan_nest(
     else:
         shares = share_out([loop.turns for loop in shared], tasks, threads)
         cut = {loop: count for loop, count in zip(shared, shares) if count > 1}
-    lookaheads = tuple(_lookaheads(actual, tile, kept, summed, cut))
-    return Nest(actual, tile, kept, summed, cut, work, lookaheads, tasks)
+    fetched = tuple(lookaheads(actual, tile, kept, summed))
+    return Nest(actual, tile, kept, summed, cut, work, fetched, tasks, threads)
 
 
 def _for_any_size(shared: Sequence[Loop], traffic: Traffic, threads: int) -> list[Loop]:
@@ -127,49 +111,6 @@ def _for_any_size(shared: Sequence[Loop], traffic: Traffic, threads: int) -> lis
     ordered = sorted((x for x in shared if x.turns != 1), key=lambda x: not splits_weights(x))
     is_enough = (is_static(x.turns) and x.turns % threads == 0 for x in ordered)
     return ordered[: next((at + 1 for at, enough in enumerate(is_enough) if enough), None)]
-
-
-def _lookaheads(
-    traffic: Traffic,
-    tile: Tile,
-    kept: Sequence[Loop],
-    summed: Sequence[Loop],
-    shares: Mapping[Loop, Size],
-) -> Iterator[Lookahead]:
-    """A contraction fetches its next panel of columns, and its next block of rows."""
-    if (
-        not traffic.is_contraction
-        or tile.vector_axis is None
-        or tile.vector_axis not in traffic.kept
-    ):
-        return
-
-    def own_turns(loops: Sequence[Loop]) -> tuple[int, ...]:
-        return tuple(
-            ceil_divide(x.turns, hint(shares.get(x, 1))) if is_static(x.turns) else _FEW_TURNS
-            for x in loops
-        )
-
-    rows, columns = sorted(traffic.summed_loads, key=lambda side: tile.vector_axis in side.axes)
-    depth = math.prod(traffic.axes[loop.axis].size for loop in summed)
-    width = columns.strides[summed[-1].axis] or 0
-    if not is_static(depth, width):
-        return
-    is_packed = 0 < width < tile.blocks[tile.vector_axis] + tile.lanes
-    reusing = [
-        *itertools.takewhile(lambda x: x.axis not in columns.axes or x.turns == 1, reversed(kept))
-    ]
-    has_next = columns.elements >= 2 * width * depth and columns.footprint >= _SMALLEST_PREFETCHED
-    if is_packed and has_next and any(loop.turns != 1 for loop in reusing):
-        # Of the loops that vary, only the innermost is likely to have several turns.
-        spread = [x for x in reusing if is_static(x.turns) or x is reusing[0]]
-        loops = (*reversed(spread), *summed)
-        yield Lookahead(columns.array, loops, own_turns(loops), width * depth)
-    unrolled = [axis for axis in traffic.kept if tile.blocks[axis] > 1 and axis in rows.axes]
-    is_dense = [rows.strides[axis] for axis in (*unrolled, *traffic.summed)] == [depth, 1]
-    if is_dense and rows.footprint >= _SMALLEST_PREFETCHED / 4:
-        panel = tile.blocks[unrolled[0]] * depth
-        yield Lookahead(rows.array, tuple(summed), own_turns(summed), panel)
 
 
 def _kept_order(traffic: Traffic, tile: Tile, target: Target) -> list[int]:

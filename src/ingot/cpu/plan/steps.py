@@ -10,6 +10,7 @@ from ingot.cpu.index import dense_strides
 from ingot.cpu.plan.buffers import Buffers, Destination, assign_buffers
 from ingot.cpu.plan.fusion import can_write_strided, fuse
 from ingot.cpu.plan.kernel import Kernel
+from ingot.cpu.plan.lookahead import chain_weights
 from ingot.cpu.plan.merging import merge_kernels
 from ingot.cpu.plan.schedule import schedule
 from ingot.hlo import Computation, Value, ops
@@ -37,6 +38,7 @@ def plan_computation(
         if (overwritten := destinations[number].parameter) is not None
     }
     kernels = schedule(merge_kernels(fused.kernels, results.values()), replaces)
+    chain_weights(kernels)
     failing = [at for at, kernel in enumerate(kernels) if is_atomic and can_fail(kernel.op)]
     last_failing = max(failing, default=-1)
     buffers = assign_buffers(

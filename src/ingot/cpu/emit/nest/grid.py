@@ -45,18 +45,19 @@ class Grid:
         self, kernel: Kernel, nest: Nest, values: Expression, task: Register | None
     ) -> None:
         self.kernel, self.nest, self.tile = kernel, nest, nest.tile
-        self.values, self.code = values, values.code
+        self.values, self.code, self.task = values, values.code, task
+        self.next_weights = {**values.arrays, None: None}.get(kernel.next_weights)
         self.domain = Domain(kernel, nest.traffic.axes)
         self.kept_axes = range(len(self.domain.kept))
         self.summed_axes = range(len(self.domain.kept), len(self.domain.axes))
         self.lanes_are_summed = self.tile.vector_axis in self.summed_axes
         self._lanes: dict[int, Lane] = {}
-        self._shares: dict[int, Bounds] = {}
+        self.shares: dict[int, Bounds] = {}
         for loop, count in reversed(nest.shares.items()):
             assert task is not None
             task, share = divided(task, count)
             first, stop = (divided(n * loop.turns, count)[0] for n in (share, share + 1))
-            self._shares[loop.axis] = first, stop
+            self.shares[loop.axis] = first, stop
 
     def for_each(self, loops: Sequence[Loop], body: Callable[[Spans], None]) -> None:
         def stateless(spans: Spans, state: State) -> State:
@@ -106,8 +107,8 @@ class Grid:
 
         for tail in loop.tails:
             count = self.code.constant(tail.pieces, s64)
-            if loop.axis in self._shares:
-                is_last = self.code.operand(self._shares[loop.axis][1], s64).eq(loop.turns)
+            if loop.axis in self.shares:
+                is_last = self.code.operand(self.shares[loop.axis][1], s64).eq(loop.turns)
                 count = self.code.select(is_last, count, 0)
             if tail.most > 1:
                 state = self.code.fold(0, count, state, partial(at_piece, tail))
@@ -119,18 +120,18 @@ class Grid:
     def _own_turns(self, loop: Loop, stretch: Stretch) -> Bounds:
         """The turns of a stretch that exist and that fall to this task. There may be none."""
         stop = stretch.stop if stretch.limit is None else least(stretch.stop, stretch.limit)
-        if loop.axis not in self._shares:
+        if loop.axis not in self.shares:
             return stretch.first, stop
-        share = self._shares[loop.axis]
+        share = self.shares[loop.axis]
         return self.code.maximum(share[0], stretch.first), self.code.minimum(share[1], stop)
 
     @contextmanager
     def bounds(self, loop: Loop, stretch: Stretch) -> Iterator[Bounds]:
         """The turns of a stretch that fall to this task. There is always at least one."""
-        if stretch.limit is None and loop.axis not in self._shares:
+        if stretch.limit is None and loop.axis not in self.shares:
             yield stretch.first, stretch.stop
         elif stretch.limit is None and len(loop.stretches) == 1:
-            yield self._shares[loop.axis]
+            yield self.shares[loop.axis]
         else:
             first, stop = self._own_turns(loop, stretch)
             with self.code.when(self.code.operand(first, s64) < stop):

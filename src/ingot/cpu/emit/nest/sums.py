@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-from ingot.cpu.abi import ALIGNMENT
 from ingot.cpu.emit.expression import apply, literal
 from ingot.cpu.emit.nest.grid import Grid, Spans, State, lane_in
 from ingot.cpu.emit.nest.outputs import Given, store_terms
+from ingot.cpu.emit.nest.prefetch import prefetches_of
 from ingot.cpu.emit.products import add_product
-from ingot.cpu.index import ZERO, Index, Lane, Position, dense_strides, offset_of
+from ingot.cpu.index import Index, Lane, Position
 from ingot.cpu.llvm.interleaving import CHAINS, interleaved
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.ops import PRODUCTS
 from ingot.cpu.plan.kernel import reduction_behind
-from ingot.cpu.plan.nest import Lookahead
 from ingot.cpu.plan.tile import power_of_two
-from ingot.cpu.sources import through_views
 from ingot.hlo import ops
 from ingot.passes.rules.algebra import identity_of, starts_at_identity
 
 T = TypeVar("T")
 Results = list[Register]
 """One register for each result of each of the kernel's reductions."""
-
-_MOST_PREFETCHES_A_TURN = 4
 
 
 class Summer:
@@ -49,10 +44,12 @@ class Summer:
         widths = [lane.width if (lane := lane_in(at)) else across for at in positions]
         state = [self.code.splat(x, n) for n in widths for _ in range(chains) for x in firsts]
 
+        ahead = [prefetches_of(grid, x, spans, positions[0]) for x in grid.nest.lookaheads]
+
         def add_terms(inner: Spans, before: State) -> State:
             running = _chunks(before, len(firsts))
-            for lookahead in grid.nest.lookaheads:
-                self._fetch_ahead(lookahead, inner, positions[0])
+            for prefetches in filter(None, ahead):
+                prefetches.write(inner)
             terms = [
                 (number * chains + step % chains, kept + term, lane_in(term))
                 for step, term in enumerate(grid.positions(inner, grid.summed_axes))
@@ -92,24 +89,6 @@ class Summer:
         is_sum = isinstance(op.to_apply.root, ops.Add) and identity_of(op.to_apply) is not None
         is_fused = isinstance(product, PRODUCTS) and product in self.grid.kernel.members
         return is_sum and is_fused and product.dtype.bits >= 32
-
-    def _fetch_ahead(self, lookahead: Lookahead, spans: Spans, corner: Position) -> None:
-        """Prefetch this turn's share of the next panel."""
-        grid, product = self.grid, self.reductions[0].inputs[0]
-        operand, loops, turns, panel = lookahead
-        at = grid.domain.inner(corner + (ZERO,) * len(grid.summed_axes), product.shape)
-        factors = (through_views(factor, at) for factor in product.operands)
-        position = next((x.position for x in factors if x.array is operand), None)
-        if position is None or operand not in self.values.arrays:
-            return
-        array = self.values.arrays[operand]
-        overall = (divmod(spans[loop.axis].start, loop.block)[0] for loop in loops)
-        counters = tuple(divmod(turn, own)[1] for turn, own in zip(overall, turns))
-        step, line = -(-panel // math.prod(turns)), ALIGNMENT // operand.dtype.itemsize
-        start = array.offset(position).split()[0] + panel
-        start += offset_of(counters, dense_strides(turns)) * step
-        for offset in range(0, min(step, _MOST_PREFETCHES_A_TURN * line), line):
-            self.code.prefetch(self.values.memory.address(array, start + offset), level=2)
 
     def _grouped(self, results: Sequence[Register]) -> list[Results]:
         rest = iter(results)

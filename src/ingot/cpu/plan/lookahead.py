@@ -1,0 +1,64 @@
+"""Plans what a contraction prefetches, so that memory is read while arithmetic is done."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ingot.cpu.plan.kernel import Kernel
+from ingot.cpu.plan.loops import Loop
+from ingot.cpu.plan.tile import Tile
+from ingot.cpu.plan.traffic import Traffic
+from ingot.hlo import Value, ops
+from ingot.hlo.sizes import at_most, is_static
+
+_SMALLEST_PREFETCHED = 128 << 10
+
+
+class Lookahead(NamedTuple):
+    """While one panel of an array is used, the next is fetched a little with each term."""
+
+    array: Value
+    panel: int
+    """In elements."""
+    reusing: tuple[Loop, ...] = ()
+    """The loops over the rows that use one panel, outermost first. They share its fetches."""
+
+
+def lookaheads(
+    traffic: Traffic, tile: Tile, kept: Sequence[Loop], summed: Sequence[Loop]
+) -> Iterator[Lookahead]:
+    """A contraction fetches its next panel of columns, and its next block of rows."""
+    if not traffic.is_contraction or tile.vector_axis not in traffic.kept:
+        return
+    assert tile.vector_axis is not None
+    rows, columns = sorted(traffic.summed_loads, key=lambda side: tile.vector_axis in side.axes)
+    depth = math.prod(traffic.axes[loop.axis].size for loop in summed)
+    width = columns.strides[summed[-1].axis] or 0
+    if not is_static(depth, width):
+        return
+    is_packed = 0 < width < tile.blocks[tile.vector_axis] + tile.lanes
+    inner = itertools.takewhile(lambda x: x.axis not in columns.axes or x.turns == 1, kept[::-1])
+    reusing = tuple(loop for loop in inner if loop.axis not in columns.axes)[::-1]
+    has_next = columns.elements >= 2 * width * depth and columns.footprint >= _SMALLEST_PREFETCHED
+    if is_packed and has_next and any(loop.turns != 1 for loop in reusing):
+        yield Lookahead(columns.array, width * depth, reusing)
+    unrolled = [axis for axis in traffic.kept if tile.blocks[axis] > 1 and axis in rows.axes]
+    is_dense = [rows.strides[axis] for axis in (*unrolled, *traffic.summed)] == [depth, 1]
+    if is_dense and rows.footprint >= _SMALLEST_PREFETCHED / 4:
+        yield Lookahead(rows.array, tile.blocks[unrolled[0]] * depth)
+
+
+def chain_weights(kernels: Sequence[Kernel]) -> None:
+    """Tell each kernel that streams weights which ones are streamed next."""
+    streaming = [(kernel, x) for kernel in kernels if (x := _weights_of(kernel)) is not None]
+    for (kernel, _), (_, weights) in itertools.pairwise(streaming):
+        kernel.next_weights = None if weights in kernel.reads else weights
+
+
+def _weights_of(kernel: Kernel) -> Value | None:
+    given = (x for x in kernel.reads if isinstance(x, ops.Parameter) and not x.symbols)
+    large = [x for x in given if at_most(_SMALLEST_PREFETCHED, x.array_type.nbytes)]
+    return large[0] if kernel.reductions and len(large) == 1 else None
