@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -55,7 +56,11 @@ class Call:
     function: str
     inputs: list
     like: list
-    rows: int | None = None
+    sizes: int | tuple = ()
+    """What it takes before the arrays."""
+
+    def __post_init__(self):
+        self.sizes = self.sizes if isinstance(self.sizes, tuple) else (self.sizes,)
 
 
 _PRELUDE = """
@@ -85,8 +90,7 @@ def called_from_c(builds, calls, compiler=("gcc",), emulator=()):
     lines = [*(f'#include "{build.header}"' for build in builds), _PRELUDE, "int main(void) {"]
     tails = {}
     for build, (name, header) in zip(builds, headers.items()):
-        tail = f"{name}_space"
-        lines.append(f"void *{tail} = take({name.upper()}_WORKSPACE_BYTES);")
+        tail = "space"
         if f"{name}_reset" in header:
             lines.append(f"static {name}_variables {name}_state; {name}_reset(&{name}_state);")
             tail = f"&{name}_state, {tail}"
@@ -97,19 +101,35 @@ def called_from_c(builds, calls, compiler=("gcc",), emulator=()):
     for call in calls:
         arrays = [f"input({x.nbytes})" for x in call.inputs]
         arrays += [f"take({x.nbytes})" for x in call.like]
-        passed = [str(call.rows)] * (call.rows is not None) + [f"a{n}" for n in range(len(arrays))]
+        passed = [*map(str, call.sizes), *(f"a{n}" for n in range(len(arrays)))]
         lines += ["{", *(f"void *a{n} = {array};" for n, array in enumerate(arrays))]
+        (build,) = (build for build in builds if call.function in build.functions)
+        lines += [*_measured(build, call), "void *space = take(bytes);"]
         lines.append(
             f"if ({call.function}({', '.join(passed)}, {tails[call.function]}, NULL)) return 1;"
         )
         for n, like in enumerate(call.like, len(call.inputs)):
             lines.append(f"guard(a{n}, {like.nbytes}); fwrite(a{n}, 1, {like.nbytes}, stdout);")
-        lines.append("}")
-    lines += [f"guard({name}_space, {name.upper()}_WORKSPACE_BYTES);" for name in headers]
+        lines.append("guard(space, bytes); }")
     source, executable = (builds[0].header.parent / name for name in ("caller.c", "caller"))
     source.write_text("\n".join([*lines, "}", ""]))
     run(*compiler, "-std=c99", *STRICT, source, *(x.library for x in builds), "-o", executable)
     return _outputs(run(*emulator, executable, stdin=_inputs(calls)), calls)
+
+
+def _measured(build, call):
+    """Statements that find the `bytes` of workspace, and check the counts of the outputs."""
+    if build.workspace_bytes is not None:
+        yield f"const size_t bytes = {build.header.stem.upper()}_WORKSPACE_BYTES;"
+    if call.sizes:
+        struct, measure = (call.function.replace("_run", x, 1) for x in ("_sizes", "_measure"))
+        sizes = ", ".join(map(str, call.sizes))
+        yield f"{struct} needs; if ({measure}({sizes}, &needs)) return 4;"
+        body = build.header.read_text().split(f"typedef struct {struct} ")[1].split(struct)[0]
+        for field, like in zip(re.findall(r"(out_\w+);", body), call.like, strict=True):
+            yield f"if (needs.{field}.count != {like.size}) return 5;"
+        if build.workspace_bytes is None:
+            yield "const size_t bytes = (size_t)needs.workspace_bytes;"
 
 
 _JAVASCRIPT = """
@@ -124,8 +144,7 @@ for (const call of JSON.parse(process.argv[1])) {
   model.memory.grow(Math.ceil(top / 65536));
   const memory = new Uint8Array(model.memory.buffer);
   call.inputs.forEach((size, at) => memory.set(input.subarray(read, read += size), places[at]));
-  const rows = call.rows === null ? [] : [BigInt(call.rows)];
-  if (model[call.name + '_run'](...rows, ...places, 0)) process.exit(1);
+  if (model[call.name + '_run'](...call.sizes.map(BigInt), ...places, 0)) process.exit(1);
   places.slice(call.inputs.length, -1).forEach(
     (place, at) => output.push(memory.slice(place, place + call.outputs[at])));
 }
@@ -142,7 +161,7 @@ def called_from_javascript(builds, calls):
             "name": call.function.removesuffix("_run"),
             "inputs": [x.nbytes for x in call.inputs],
             "outputs": [x.nbytes for x in call.like],
-            "rows": call.rows,
+            "sizes": call.sizes,
         }
         for call in calls
     ]

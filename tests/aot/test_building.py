@@ -52,8 +52,9 @@ def test_a_published_model_gives_tensorflows_answers(name, tmp_path):
             [arrays[f"{number} {side} {key}"] for key in sorted(call[side])]
             for side in ("inputs", "outputs")
         )
-        rows = len(inputs[0]) if "int64_t rows" in build.header.read_text() else None
+        rows = len(inputs[0]) if "int64_t rows" in build.header.read_text() else ()
         calls.append(Call(f"{name}_run", inputs, outputs, rows))
+    assert build.workspace_bytes is not None
     assert_as_expected(calls, called_from_c([build], calls), 1e-3)
     assert symbols(build.library, "-u") <= {"memcpy", "memmove", "memset"}
 
@@ -272,10 +273,11 @@ def test_equal_weights_are_held_once(save, tmp_path):
     assert 256_000 < build.weight_bytes < 257_000
 
 
-def test_an_unknown_dimension_is_given_with_the_flag_that_the_error_shows(save, command, tmp_path):
+def test_open_dimensions_are_left_open_or_fixed_by_flags(save, command, tmp_path):
     folder = save({"serving_default": (lambda x: {"y": x * 2}, spec("x", None, None, 3))})
     arguments = "build", folder, "-o", tmp_path / "m", "--cpu", "native"
-    assert "--shape x=N,N,3" in command(*arguments, code=2)
+    command(*arguments)
+    assert "f32[rows, x_1, 3]" in (tmp_path / "m.h").read_text()
     assert "not [1, 5, 4]" in command(*arguments, "--shape", "x=1,5,4", code=2)
     assert "no input 'z'" in command(*arguments, "--shape", "z=1", code=2)
     assert "m_run" in command(*arguments, "--shape", "x=?,5,3")
@@ -284,13 +286,13 @@ def test_an_unknown_dimension_is_given_with_the_flag_that_the_error_shows(save, 
     assert "f32[7, 5, 3]" in (tmp_path / "m.h").read_text()
 
 
-def test_a_graph_is_cut_before_a_result_whose_size_depends_on_the_data(command, tmp_path):
+def test_a_graph_is_cut_before_a_result_that_holds_strings(command, tmp_path):
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.complex64, [3], "x")
-        tf.compat.v1.where(tf.greater(tf.abs(tf.square(x, name="square")), 1), name="places")
+        tf.as_string(tf.abs(tf.square(x, name="square")), name="text")
     (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
     arguments = "build", tmp_path / "graph.pb", "-o", tmp_path / "m", "--fetch"
-    assert "'places' holds strings or has a size" in command(*arguments, "places", code=3)
+    assert "cannot be one program" in command(*arguments, "text", code=3)
     command(*arguments, "square")
     source = """
         #include "m.h"

@@ -187,7 +187,8 @@ def test_other_systems_get_their_own_format_and_symbols(target, format, prefix, 
     assert f"Format: {format}\n" in run("llvm-readobj", library).decode()
     if format.startswith("COFF"):
         assert "RuntimeFunction" in run("llvm-readobj", "--unwind", library).decode()
-    exports = {f"{prefix}m_{word}" for word in ("run", "error_text", "workspace_bytes")}
+    words = "run", "error_text", "workspace_bytes", "describe", "call", "call_sizes"
+    exports = {f"{prefix}m_{word}" for word in words}
     defined = symbols(library, "--defined-only", "--extern-only")
     # COFF merges equal constants by these names.
     assert {x for x in defined if not x.startswith(("__real@", "__xmm@", "__ymm@", "__zmm@"))} == (

@@ -31,7 +31,8 @@ class Build:
     functions: tuple[str, ...]
     """The C function of each signature."""
     cpus: tuple[str, ...]
-    workspace_bytes: int
+    workspace_bytes: int | None
+    """None if it depends on the sizes of a call."""
     weight_bytes: int
 
 
@@ -133,7 +134,7 @@ def _freeze(
             "hint: a JAX function needs examples of its arguments, as in arguments=(x, y)"
         )
     if shapes != InputShapes() or fed:
-        raise Error("a computation has fixed shapes and no variables")
+        raise Error("a computation states its own shapes, and has no variables")
     return freezing.freeze_computation(source)
 
 

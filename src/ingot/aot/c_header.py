@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ingot.aot import SDK
-from ingot.aot.model import Port, Signature
+from ingot.aot.description import stated_shape
+from ingot.aot.model import ROWS, Port, Signature
 from ingot.aot.names import Namespace, quoted
 from ingot.aot.objects import Object
-from ingot.hlo import ArrayType, DType
+from ingot.hlo import ArrayType, DType, Size
+from ingot.hlo.sizes import bound_of, exact_quotient, is_static
 
 _C_TYPES = {
     DType.pred: "bool",
@@ -44,12 +46,11 @@ def c_header(built: Object) -> str:
         f"#ifndef INGOT_MODEL_{name}\n#define INGOT_MODEL_{name}",
         status,
         '#ifdef __cplusplus\nextern "C" {\n#endif',
-        "/* Scratch memory for one call at a time. It may lie anywhere and hold anything. */\n"
-        f"#define {name.upper()}_WORKSPACE_BYTES {built.workspace_bytes}\n"
-        f"size_t {symbols.workspace_bytes}(void);",
+        *_workspace(built),
         *_variables(built),
         *_pool(built),
         *(call.declaration for call in calls),
+        _for_bindings(built),
         f"/* The message for a status code, as ingot_format takes it. */\n"
         f"const char *{symbols.error_text}(int code);",
         "#if __STDC_HOSTED__\n"
@@ -72,6 +73,28 @@ def _comment(lines: list[str]) -> str:
 
 def _count(type: ArrayType) -> int:
     return type.size * (2 if type.dtype.is_complex else 1)
+
+
+def _workspace(built: Object) -> Iterator[str]:
+    if built.workspace_bytes is not None:
+        yield (
+            "/* Scratch memory for one call at a time. It may lie anywhere and hold anything. */\n"
+            f"#define {built.symbols.name.upper()}_WORKSPACE_BYTES {built.workspace_bytes}\n"
+            f"size_t {built.symbols.workspace_bytes}(void);"
+        )
+
+
+def _for_bindings(built: Object) -> str:
+    symbols = built.symbols
+    return (
+        "/* For bindings: the signatures as JSON, and a way to call any of them by its number. */\n"
+        f"const char *{symbols.describe}(void);\n"
+        f"int {symbols.call_sizes}(int signature, const int64_t *shapes, int64_t *sizes);\n"
+        f"int {symbols.call}(\n"
+        "    int signature, const int64_t *shapes, const void *const *inputs,\n"
+        "    void *const *outputs, int64_t *sizes, void *variables, void *workspace,\n"
+        "    ingot_pool *pool, ingot_status *status);"
+    )
 
 
 def _variables(built: Object) -> Iterator[str]:
@@ -117,32 +140,74 @@ class _Call(NamedTuple):
 
 
 def _calls(built: Object) -> Iterator[_Call]:
-    symbols = built.symbols
     macros = Namespace()
-    for signature, symbol, method in zip(built.model.signatures, symbols.runs, symbols.methods):
-        ports = [*signature.inputs, *signature.outputs]
-        texts = [f"in_{x.name}" for x in signature.inputs]
-        texts += [f"out_{x.name}" for x in signature.outputs]
-        words = Namespace().words([text.removesuffix(":0") for text in texts])
-        counts = macros.words([f"{symbol}_{word}".upper() for word in words])
-        own = {"rows": "int64_t "} if signature.takes_rows else {}
-        for position, (port, word) in enumerate(zip(ports, words)):
-            constness = "const " if position < len(signature.inputs) else ""
-            own[word] = f"{constness}{c_type(port.type.dtype)} *"
-        shared = _shared_parameters(built)
-        lines = [
-            _summary(signature),
-            *(
-                f"#define {macro}_COUNT {_count(port.type)} /* {_describe(port)} */"
-                for macro, port in zip(counts, ports)
-            ),
-            f"int {symbol}({_parameters(own | shared, '    ')});",
-        ]
-        members = [f"{word}_.get()" if word != "status" else "&status_" for word in shared]
-        body = f"return {symbol}({', '.join([*own, *members])});"
-        yield _Call(
-            "\n".join(lines), f"  int {method}({_parameters(own, '      ')}) {{\n    {body}\n  }}"
-        )
+    for number, signature in enumerate(built.model.signatures):
+        yield _call(built, number, signature, macros)
+
+
+def _call(built: Object, number: int, signature: Signature, macros: Namespace) -> _Call:
+    symbols, ports = built.symbols, [*signature.inputs, *signature.outputs]
+    symbol, struct = symbols.runs[number], symbols.sizes[number]
+    texts = [f"in_{x.name}" for x in signature.inputs]
+    texts += [f"out_{x.name}" for x in signature.outputs]
+    words = Namespace().words([text.removesuffix(":0") for text in texts])
+    counts = macros.words([f"{symbol}_{word}".upper() for word in words])
+    names = [x.name if x.name == ROWS else f"size_{x.name}" for x in signature.sizes]
+    sizes = dict.fromkeys(Namespace().words(names), "int64_t ")
+    own = dict(sizes)
+    for position, (port, word) in enumerate(zip(ports, words)):
+        own[word] = f"{'const ' * (position < len(signature.inputs))}{c_type(port.type.dtype)} *"
+    if signature.has_result_sizes:
+        own["sizes"] = f"{struct} *"
+    shared = _shared_parameters(built)
+    lines = [
+        *_measuring(built, number, sizes, words[len(signature.inputs) :]),
+        _summary(signature),
+        *(_port_line(signature, position, macro) for position, macro in enumerate(counts)),
+        f"int {symbol}({_parameters(own | shared, '    ')});",
+    ]
+    members = [f"{word}_.get()" if word != "status" else "&status_" for word in shared]
+    body = [*_growing(built, number, sizes), f"return {symbol}({', '.join([*own, *members])});"]
+    head = f"  int {symbols.methods[number]}({_parameters(own, '      ')}) {{"
+    return _Call("\n".join(lines), "\n    ".join([head, *body]) + "\n  }")
+
+
+def _measuring(
+    built: Object, number: int, sizes: dict[str, str], outputs: list[str]
+) -> Iterator[str]:
+    signature, struct = built.model.signatures[number], built.symbols.sizes[number]
+    if signature.is_fixed:
+        return
+    yield f"typedef struct {struct} {{\n  int64_t workspace_bytes;"
+    for word, slots in zip(outputs, signature.shape_slots):
+        yield f"  struct {{ int64_t count, rank, shape[{slots}]; }} {word};"
+    yield f"}} {struct};\n"
+    yield "/* What a call with these sizes needs and gives. It returns INGOT_OK or why not. */"
+    parameters = _parameters(sizes | {"sizes": f"{struct} *"}, "    ")
+    yield f"int {built.symbols.measures[number]}({parameters});\n"
+
+
+def _growing(built: Object, number: int, sizes: dict[str, str]) -> list[str]:
+    """The statements with which a method makes its workspace large enough."""
+    symbols, signature = built.symbols, built.model.signatures[number]
+    if built.workspace_bytes is not None:
+        return []
+    if signature.is_fixed:
+        count = 1 + sum(2 + slots for slots in signature.shape_slots)
+        shapes = ", ".join(map(str, signature.dimensions or [0]))
+        declaration = f"int64_t needs[{count}], shapes[] = {{{shapes}}};"
+        call, needed = f"{symbols.call_sizes}({number}, shapes, needs)", "needs[0]"
+    else:
+        declaration, needed = f"{symbols.sizes[number]} needs;", "needs.workspace_bytes"
+        call = f"{symbols.measures[number]}({', '.join([*sizes, '&needs'])})"
+    return [
+        declaration,
+        f"if ((status_.code = {call}) != INGOT_OK) return status_.code;",
+        f"if ({needed} > workspace_bytes_) {{",
+        f"  workspace_ = ingot_block<char>(static_cast<size_t>({needed}));",
+        f"  workspace_bytes_ = {needed};",
+        "}",
+    ]
 
 
 def _shared_parameters(built: Object) -> dict[str, str]:
@@ -161,16 +226,37 @@ def _summary(signature: Signature) -> str:
         f"The signature {quoted(signature.name)}. It returns INGOT_OK or why it failed.",
         "Arrays are dense and row-major, and an output overlaps nothing. The status may be NULL.",
     ]
-    if signature.takes_rows:
+    if [size.name for size in signature.sizes] == [ROWS]:
         lines.append("An array with rows holds its COUNT elements for each row.")
+    if signature.has_result_sizes:
+        lines.append("A size shown as ? depends on the data. Measuring gives the most that it can")
+        lines.append("be, and the call puts the true sizes in `sizes`.")
     return _comment(lines)
 
 
-def _describe(port: Port) -> str:
-    sizes = list(map(str, port.type.shape))
-    if port.has_rows:
-        sizes[0] = "rows" if sizes[0] == "1" else f"{sizes[0]} x rows"
-    return f"{quoted(port.name)}: {port.type.dtype}[{', '.join(sizes)}]"
+def _port_line(signature: Signature, position: int, macro: str) -> str:
+    port = [*signature.inputs, *signature.outputs][position]
+    output = position - len(signature.inputs)
+    size = port.type.size if output < 0 else signature.always(output, "size")
+    is_regular = output < 0 or (size is not None and signature.always(output, "rank") is not None)
+    comment = f"/* {_describe(port, signature)}{'' if is_regular else ' for most sizes'} */"
+    count = None if size is None else _fixed_count(size, signature)
+    if count is None:
+        return comment
+    return f"#define {macro}_COUNT {count * (1 + port.type.dtype.is_complex)} {comment}"
+
+
+def _fixed_count(size: Size, signature: Signature) -> int | None:
+    """The most elements that an array can have, or that each of its rows has, if that is fixed."""
+    most: Size | None = bound_of(size, frozenset(signature.sizes))
+    if most is not None and not is_static(most) and [x.name for x in signature.sizes] == [ROWS]:
+        most = exact_quotient(most, signature.sizes[0].size)
+    return most if most is not None and is_static(most) else None
+
+
+def _describe(port: Port, signature: Signature) -> str:
+    sizes = ["?" if x is None else str(x) for x in stated_shape(port.type, signature.sizes)]
+    return f"{quoted(port.name)}: {port.type.dtype}[{', '.join(sizes).replace('*', ' x ')}]"
 
 
 def _cpp_class(built: Object, calls: list[_Call]) -> str:
@@ -179,13 +265,13 @@ def _cpp_class(built: Object, calls: list[_Call]) -> str:
         *(call.method for call in calls),
         "  /* Why the last call failed. */\n"
         f"  std::string message() const {{ return ingot_message({symbols.error_text}, status_); }}",
-        "  /* From another thread, ends a call at the next turn of a loop of unknown length. */\n"
+        "  /* From another thread, ends a call that is in a loop of unknown length. */\n"
         "  void cancel() { status_.cancel = 1; }",
     ]
-    private = [
-        f"  ingot_block<char> workspace_{{{name.upper()}_WORKSPACE_BYTES}};",
-        "  ingot_status status_{};",
-    ]
+    private = [f"  ingot_block<char> workspace_{{{name.upper()}_WORKSPACE_BYTES}};"]
+    if built.workspace_bytes is None:
+        private = ["  ingot_block<char> workspace_{0};", "  int64_t workspace_bytes_ = 0;"]
+    private.append("  ingot_status status_{};")
     if built.model.variables:
         block = f"{name}_variables"
         public = [

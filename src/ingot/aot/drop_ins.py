@@ -22,7 +22,7 @@ from ingot.api import models
 from ingot.api.functions import GraphFunction
 from ingot.api.graphs import load_graph
 from ingot.cpu.target import Target
-from ingot.errors import Error
+from ingot.errors import Error, UnsupportedError
 from ingot.runtime.function import Input
 from ingot.runtime.options import Options
 from ingot.tf.formats import tensors
@@ -64,6 +64,11 @@ class Outputs:
 def write_class(
     model: Model, outputs: Outputs, variants: Sequence[Target], threads: int, report: Report
 ) -> None:
+    if model.signatures[0].has_result_sizes:
+        raise UnsupportedError(
+            "an output's size depends on the data, and the class has only fixed sizes\n"
+            "hint: use `ingot build`, or fetch a tensor before it"
+        )
     built = make_object(model, outputs.symbol_prefix, variants, threads, report, is_typed=False)
     empty = empty_object(variants[-1])
     files: list[tuple[Path, bytes | bytearray]] = [
@@ -127,7 +132,7 @@ def configured_model(graph: Path, config_path: Path, architecture: str) -> Model
     inputs = [_feed_input(*pair) for pair in zip(config.feed, loaded.inputs)]
     function = GraphFunction(loaded.entry, inputs, None, loaded.variables)
     model = freeze(
-        {DEFAULT_SIGNATURE: function}, InputShapes(allows_rows=False), list(zeros), architecture
+        {DEFAULT_SIGNATURE: function}, InputShapes(allows_open=False), list(zeros), architecture
     )
     (signature,) = model.signatures
     signature = replace(

@@ -1,172 +1,135 @@
-"""Emits the functions that an object exports. `sdk/include/ingot/status.h` has their status.
-
-Every signature has one function on tables of addresses, which picks a variant and runs tiles:
-
-    int32 run(int64 rows, void** arguments, void** results, void* workspace, Pool*, Status*);
-
-The arguments are the inputs and then the kept variables. The C API's functions fill such tables.
-"""
+"""Emits the functions that an object exports, around those of `calls.py`."""
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from ingot.aot.dispatch import chosen_variant
-from ingot.aot.model import Model, Port, Signature
-from ingot.aot.tiles import CompiledTile, TileCompiler
-from ingot.cpu import abi
+from ingot.aot import calls
+from ingot.aot.calls import Calls, Messages, Status, addresses, table_of
+from ingot.aot.compiling import Compiler
+from ingot.aot.model import Model, Signature
 from ingot.cpu.llvm.code import Code, Module
 from ingot.cpu.llvm.record import Record, return_if
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.target import named_target
-from ingot.hlo import DType, Kind, bf16, pred, s32, s64
-
-_WRONG_CPU, _WRONG_ROWS = -2, -3
-_FIXED_MESSAGES = {
-    _WRONG_ROWS: "the batch cannot have this number of rows",
-    _WRONG_CPU: "this CPU lacks instructions that the model was built for",
-    abi.CANCELLED: "the call was cancelled",
-    0: "",
-}
-_LETTERS = {Kind.PRED: "p", Kind.SIGNED: "s", Kind.UNSIGNED: "u", Kind.FLOAT: "f"}
-
-
-class _Status(ctypes.Structure):
-    _fields_ = (
-        ("cancel", ctypes.c_int32),
-        ("code", ctypes.c_int32),
-        ("values", ctypes.c_char * (abi.STATUS_BYTES - abi.STATUS_VALUES_OFFSET)),
-        ("first_row", ctypes.c_int64),
-    )
+from ingot.hlo import DType, Kind, pred, s32, s64
+from ingot.hlo.sizes import is_static
 
 
 class Entries:
-    """The module that joins an object's tiles. Its code runs on any CPU of the architecture."""
+    """The module that joins an object's routines. Its code runs on any CPU of the architecture."""
 
-    def __init__(self, model: Model, compiler: TileCompiler) -> None:
+    def __init__(self, model: Model, compiler: Compiler) -> None:
         self.model, self.compiler = model, compiler
         self.module = Module(named_target(compiler.variants[0].triple))
         self.exports: list[str] = []
-        self._codes: dict[str, int] = {}
+        self._messages = Messages()
+        self._calls = {signature: self._compiled(signature) for signature in model.signatures}
+        self._runs = {signature: x.run() for signature, x in self._calls.items()}
+
+    def _compiled(self, signature: Signature) -> Calls:
+        routines = list(zip(self.compiler.variants, self.compiler.add(signature)))
+        return Calls(self.module, signature, routines, len(self.model.variables), self._messages)
 
     def _export(self, code: Code, symbol: str) -> None:
         code.finish(symbol, is_exported=True)
         self.exports.append(symbol)
 
+    def _run(self, code: Code, signature: Signature, *arguments: Register) -> None:
+        code.return_(code.call(code.literal(self._runs[signature].text, None), s32, *arguments))
+
+    def _variables(self, code: Code, block: Register) -> list[Register]:
+        return [code.offset(block, offset) for offset in self.model.offsets[:-1]]
+
     def export_on_tables(self, signature: Signature, symbol: str) -> None:
-        self._export(self._on_tables(signature), symbol)
+        """As `StaticData::run` in `xla_compiled_cpu_function.h`, for fixed sizes."""
+        code = Code(self.module, [s64] + [None] * 5, "i32")
+        _, arguments, results, *rest = code.parameters
+        self._run(code, signature, code.null, arguments, results, code.null, *rest)
+        self._export(code, symbol)
 
     def export_typed(self, signature: Signature, symbol: str) -> None:
-        """`symbol([rows], inputs..., outputs..., [variables], workspace, [pool], status)`."""
-        has_variables, has_pool = bool(self.model.variables), self.compiler.threads > 1
-        count = len(signature.inputs) + len(signature.outputs) + has_variables + has_pool + 2
-        types: list[DType | None] = [s64] if signature.takes_rows else []
-        code = Code(self.module, types + [None] * count, "i32")
-        passed = iter(code.parameters)
-        rows = next(passed) if signature.takes_rows else code.constant(1, s64)
-        arguments = [next(passed) for _ in signature.inputs]
-        results = [next(passed) for _ in signature.outputs]
-        if has_variables:
-            block = next(passed)
-            arguments += [code.offset(block, offset) for offset in self.model.offsets[:-1]]
-        workspace, pool = next(passed), next(passed) if has_pool else code.null
-        tables = _table(code, arguments), _table(code, results)
-        run = self._on_tables(signature).finish("run")
-        code.return_(code.call(run, s32, rows, *tables, workspace, pool, next(passed)))
+        """The function of a signature, as `c_header.py` declares it."""
+        optional = signature.has_result_sizes, bool(self.model.variables), self.compiler.threads > 1
+        count = len(signature.inputs) + len(signature.outputs) + sum(optional) + 2
+        code = Code(self.module, [s64] * len(signature.sizes) + [None] * count, "i32")
+        shapes = _shapes(code, signature)
+        passed = iter(code.parameters[len(signature.sizes) :])
+        inputs = [next(passed) for _ in signature.inputs]
+        outputs = [next(passed) for _ in signature.outputs]
+        sizes, block, workspace, pool = (
+            next(passed) if is_given else code.null
+            for is_given in (*optional[:2], True, optional[2])
+        )
+        tables = table_of(code, inputs + self._variables(code, block)), table_of(code, outputs)
+        self._run(code, signature, shapes, *tables, sizes, workspace, pool, next(passed))
         self._export(code, symbol)
 
-    def _on_tables(self, signature: Signature) -> Code:
-        code = Code(self.module, [s64, None, None, None, None, None], "i32")
-        rows, arguments, results, unaligned, pool, given = code.parameters
-        padding = -code.cast("ptrtoint", unaligned, s64) & (abi.ALIGNMENT - 1)
-        workspace = code.offset(unaligned, padding)
-        own = code.allocate(ctypes.sizeof(_Status))
-        status = Record(code, _Status, code.select(given.eq(code.null), own, given))
-        status["cancel"] = status["first_row"] = 0
+    def export_measure(self, signature: Signature, symbol: str) -> None:
+        """`symbol(open sizes, sizes)`."""
+        code = Code(self.module, [s64] * len(signature.sizes) + [None], "i32")
+        measure = self._calls[signature].measure()
+        code.return_(code.call(measure, s32, _shapes(code, signature), code.parameters[-1]))
+        self._export(code, symbol)
 
-        def end_if(condition: Register, outcome: Register | int) -> None:
-            with code.when(condition):
-                status["code"] = outcome
-                code.return_(code.operand(outcome, s32))
+    def export_call_sizes(self, symbol: str) -> None:
+        """`symbol(signature, shapes, sizes)`."""
+        code = Code(self.module, [s32, None, None], "i32")
 
-        if signature.takes_rows:
-            # A result with no rows is computed along with some row.
-            least = 0 if all(port.has_rows for port in signature.outputs) else 1
-            end_if(rows < least, _WRONG_ROWS)
-            end_if(rows.eq(0), 0)
-        chosen = chosen_variant(code, self.compiler.variants)
-        rest = arguments, results, workspace, pool, status.address
-        for number, tiles in enumerate(self.compiler.add(signature)):
+        def measure(signature: Signature) -> None:
+            code.return_(code.call(self._calls[signature].measure(), s32, *code.parameters[1:]))
+
+        self._by_number(code, measure)
+        code.return_(code.constant(calls.WRONG_SIZES, s32))
+        self._export(code, symbol)
+
+    def export_call(self, symbol: str) -> None:
+        """The function that calls a signature by its number."""
+        code = Code(self.module, [s32] + [None] * 8, "i32")
+        _, shapes, inputs, outputs, sizes, block, workspace, pool, status = code.parameters
+
+        def run(signature: Signature) -> None:
+            given = addresses(code, inputs, len(signature.inputs))
+            arguments = table_of(code, given + self._variables(code, block))
+            self._run(code, signature, shapes, arguments, outputs, sizes, workspace, pool, status)
+
+        self._by_number(code, run)
+        with code.when(status.ne(code.null)):
+            Record(code, Status, status)["code"] = calls.WRONG_SIZES
+        code.return_(code.constant(calls.WRONG_SIZES, s32))
+        self._export(code, symbol)
+
+    def _by_number(self, code: Code, use: Callable[[Signature], None]) -> None:
+        """Use the signature that the first parameter names, if the second has its fixed sizes."""
+        chosen, shapes = code.parameters[:2]
+        for number, signature in enumerate(self.model.signatures):
             with code.when(chosen.eq(number)):
-                if signature.takes_rows:
-                    outcome = code.call(self._batch(signature, tiles), s32, rows, *rest)
-                else:
-                    outcome = self._call(code, tiles[0], *rest)
-                end_if(code.constant(True, pred), outcome)
-        end_if(code.constant(True, pred), _WRONG_CPU)
-        return code
+                fixed = [(at, x) for at, x in enumerate(signature.dimensions) if is_static(x)]
+                tests = (calls.read(code, shapes, at).eq(size) for at, size in fixed)
+                with code.when(calls.all_of(code, tests)):
+                    use(signature)
 
-    def _batch(self, signature: Signature, tiles: Sequence[CompiledTile]) -> Register:
-        """Cover a batch with tiles. The last may overlap the one before, and computes the same."""
-        code = Code(self.module, [s64, None, None, None, None, None], "i32")
-        rows, arguments, results, workspace, pool, status = code.parameters
-        kept = [Port(variable.name, variable.type) for variable in self.model.variables]
-        with code.repeat([code.constant(0, s64)]) as turn:
-            done, size = turn[0], code.minimum(rows, tiles[1].rows)
-            for tile in tiles[2:]:
-                is_worth_it = (rows >= tile.rows) & (rows - done > tile.rows * 3 // 4)
-                size = code.select(is_worth_it, tile.rows, size)
-            first = code.minimum(done, rows - size)
-            inputs = _from_row(code, arguments, [*signature.inputs, *kept], first)
-            outputs = _from_row(code, results, signature.outputs, first)
-            for tile in tiles:
-                with code.when(size.eq(tile.rows)):
-                    outcome = self._call(code, tile, inputs, outputs, workspace, pool, status)
-                    with code.when(outcome.ne(0), is_rare=True):
-                        Record(code, _Status, status)["first_row"] = first
-                        code.return_(outcome)
-            turn.update([first + size])
-            turn.repeat_if(first + size < rows)
-        code.return_(code.constant(0, s32))
-        return code.finish("batch")
-
-    def _call(
-        self,
-        code: Code,
-        tile: CompiledTile,
-        arguments: Register,
-        results: Register,
-        *rest: Register,
-    ) -> Register:
-        """Run a tile. A failed check gets the object's own number, the same on every CPU."""
-        weights = self._constant_table(code, tile.weights)
-        outcome = code.call(tile.compiled.entry, s32, arguments, results, weights, *rest)
-        if not tile.compiled.checks:
-            return outcome
-        texts = map(_template, tile.compiled.checks)
-        codes = [self._codes.setdefault(text, len(self._codes) + 1) for text in texts]
-        table = self.module.data(np.array([abi.CANCELLED, 0, *codes], "<i4").tobytes(), 4)
-        position = code.convert(outcome, s64) - abi.CANCELLED
-        return code.load(code.offset(code.literal(table, None), position, s32), s32)
-
-    def _constant_table(self, code: Code, addresses: Sequence[str]) -> Register:
-        body = f"[{len(addresses)} x ptr] [{', '.join(f'ptr {x}' for x in addresses)}]"
-        return code.literal(self.module.share("table", "{} = internal constant ", body), None)
+    def export_text(self, symbol: str, text: str) -> None:
+        """`const char* symbol(void)`."""
+        code = Code(self.module, [], "ptr")
+        code.return_(code.literal(self._string(text), None))
+        self._export(code, symbol)
 
     def export_error_text(self, symbol: str) -> None:
-        """`const char* symbol(int32 code)`. This must follow every signature."""
-        texts = [*_FIXED_MESSAGES.values(), *self._codes]
-        addresses = [self.module.data(x.encode(errors="backslashreplace") + b"\0") for x in texts]
+        """`const char* symbol(int32 code)`."""
+        texts = self._messages.texts
         code = Code(self.module, [s32], "ptr")
-        position = code.convert(code.parameters[0], s64) - min(_FIXED_MESSAGES)
-        unknown = code.literal(self.module.data(b"this is not a status of this model\0"), None)
+        position = code.convert(code.parameters[0], s64) - calls.FIRST_CODE
+        unknown = code.literal(self._string("this is not a status of this model"), None)
         return_if(code, (position < 0) | (position >= len(texts)), unknown)
-        table = self._constant_table(code, addresses)
+        table = calls.constant_table(code, [*map(self._string, texts)])
         code.return_(code.load(code.offset(table, position, None), None))
         self._export(code, symbol)
+
+    def _string(self, text: str) -> str:
+        return self.module.data(text.encode(errors="backslashreplace") + b"\0")
 
     def export_reset(self, symbol: str) -> None:
         """`void symbol(void* variables)`."""
@@ -191,22 +154,9 @@ class Entries:
         self._export(code, symbol)
 
 
-def _table(code: Code, addresses: Sequence[Register]) -> Register:
-    table = code.allocate(8 * len(addresses))
-    for slot, address in enumerate(addresses):
-        code.store(code.offset(table, slot, None), address)
-    return table
-
-
-def _from_row(code: Code, table: Register, ports: Sequence[Port], row: Register) -> Register:
-    """A copy of a table, in which each array that has rows starts at this one."""
-    starts = [code.load(code.offset(table, slot, None), None) for slot in range(len(ports))]
-    steps = [port.type.nbytes if port.has_rows else 0 for port in ports]
-    return _table(code, [code.offset(start, row * step) for start, step in zip(starts, steps)])
-
-
-def _template(check: abi.CheckSite) -> str:
-    """A message as `ingot_format` reads it."""
-    texts = [text.replace("%", "%%").replace("\0", "\\0") for text in check.texts]
-    marks = [f"%{'b' if x is bf16 else _LETTERS[x.kind]}{x.itemsize}" for x in check.dtypes]
-    return "".join(text + mark for text, mark in zip(texts, [*marks, ""]))
+def _shapes(code: Code, signature: Signature) -> Register:
+    """The table of the inputs' dimensions, from the sizes that are the first parameters."""
+    if not signature.sizes:
+        return code.null
+    code.sizes.load = dict(zip(signature.sizes, code.parameters)).__getitem__
+    return table_of(code, [code.constant(size, s64) for size in signature.dimensions])

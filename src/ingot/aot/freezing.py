@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ingot import hlo
-from ingot.aot.batches import TILE_ROWS, results_with_rows
-from ingot.aot.model import Kept, Model, Port, Signature, Tile
+from ingot.aot.model import Kept, Model, Port, Signature, Version
+from ingot.aot.regions import Region
 from ingot.aot.shapes import InputShapes
+from ingot.aot.versions import Draft, draft_versions
 from ingot.api.functions import GraphFunction
-from ingot.api.programs import to_program
-from ingot.errors import Error, UnsupportedError
-from ingot.hlo import ArrayType, Program, ops
+from ingot.cpu.emit.sizes import given_symbols
+from ingot.errors import Error
+from ingot.hlo import Program, ops
 from ingot.hlo.text.tuples import with_flat_signature
 from ingot.lazy import cached_property
 from ingot.passes.counters import split_counters
@@ -32,15 +32,21 @@ def freeze_computation(computation: hlo.Computation) -> Model:
         tuple(Port(str(position), type) for position, type in enumerate(types))
         for types in (program.parameter_types, program.result_types)
     )
-    return Model((Signature(DEFAULT_SIGNATURE, inputs, outputs, (Tile(1, program),)),))
+    types = tuple(program.parameter_types)
+    version = Version(program, Region(types, (), {x: x.hint for x in given_symbols(program)}))
+    positions = tuple(port.name for port in inputs)
+    return Model((Signature(DEFAULT_SIGNATURE, inputs, outputs, (version,), positions),))
 
 
 def freeze(
-    functions: Mapping[str, GraphFunction], shapes: InputShapes, fed: Fed, architecture: str
+    functions: Mapping[str, GraphFunction],
+    shapes: InputShapes,
+    fed: Fed,
+    architecture: str,
+    is_for_c: bool = True,
 ) -> Model:
     """The functions share their variables. Those that are neither fed nor written are frozen."""
     shapes.check(declared for function in functions.values() for declared in function.inputs)
-    functions = {name: function.in_order_of_names() for name, function in functions.items()}
     first = next(iter(functions.values()))
     session = first.session.clone()  # Translating adds to a model's state.
     store = session.store
@@ -48,34 +54,31 @@ def freeze(
     store.restart_nodes(store.unseeded)
     store.architecture = architecture
     sources = [
-        _Source(name, function.within(session), shapes.ports(function.inputs))
+        _Source(name, function.within(session), shapes, is_for_c)
         for name, function in functions.items()
     ]
     keys = first.variables.keys_by_name()
     fed_keys = _fed_keys(fed, keys, sources, store.variables)
-    observed = {key for source in sources for key in source.sample.observed}.union(fed_keys)
+    observed = {key for x in sources for y in x.programs for key in y.observed}.union(fed_keys)
     for source in sources:
-        source.ignores_counters = observed.isdisjoint(source.sample.counters)
+        if all(observed.isdisjoint(x.counters) for x in source.programs):
+            source.programs = [x.without_counters for x in source.programs]
 
-    written = [
-        key for x in sources for rows in x.tile_rows[:2] for key in x.translated(rows).written
-    ]
+    written = [key for source in sources for x in source.programs for key in x.written]
     kept = list(dict.fromkeys([*fed_keys, *written]))
     names = {key: name for name, key in keys.items()}
-    return Model(
-        tuple(source.signature(kept, store.variables) for source in sources),
-        tuple(
-            Kept(names.get(key, key), store.read(key), key in written, key in fed_keys)
-            for key in kept
-        ),
+    variables = tuple(
+        Kept(names.get(x, x), store.read(x), x in written, x in fed_keys, x in store.unseeded)
+        for x in kept
     )
+    return Model(tuple(source.signature(kept, store.variables) for source in sources), variables)
 
 
 def _fed_keys(
     fed: Fed, keys: Mapping[str, str], sources: Sequence[_Source], held: Mapping[str, Variable]
 ) -> list[str]:
     if fed == "all":
-        used = {key for source in sources for key in source.sample.keys}
+        used = {key for source in sources for x in source.programs for key in x.keys}
         return sorted(used.intersection(keys.values()))
     chosen = [keys.get(name, name) for name in ([fed] if isinstance(fed, str) else fed)]
     for key in chosen:
@@ -113,8 +116,10 @@ class _Translated:
     def observed(self) -> set[str]:
         return set(self.keys) - self.counters
 
-    def as_tile(self, rows: int, kept: Sequence[str], held: Mapping[str, Variable]) -> Tile:
-        """Put the parameters in the order that every tile of the model shares."""
+    def as_version(
+        self, draft: Draft, kept: Sequence[str], held: Mapping[str, Variable]
+    ) -> Version:
+        """Put the parameters in the order that every version of the model shares."""
         computation, count = self.program.computation, self.input_count
         frozen = sorted(set(self.keys).difference(kept))
         numbers = {key: number for number, key in enumerate([*kept, *frozen], count)}
@@ -127,69 +132,29 @@ class _Translated:
             ),
             weights=frozenset(numbers[key] for key in frozen),
             updates=tuple(numbers[key] for key in self.written),
+            guards=draft.region.guards,
         )
-        return Tile(rows, program, tuple(held[key] for key in frozen))
+        band = 0 if program.updates else draft.band
+        return Version(program, draft.region, tuple(held[key] for key in frozen), band)
 
 
 class _Source:
-    """One function, which is translated for each count of rows that is asked about."""
+    """One function, and its programs."""
 
-    def __init__(self, name: str, function: GraphFunction, inputs: tuple[Port, ...]) -> None:
-        self.name, self.function, self.inputs = name, function, inputs
-        self.batched = [position for position, port in enumerate(inputs) if port.has_rows]
-        self.tile_rows = TILE_ROWS if self.batched else (1,)
-        self.ignores_counters = False
-        self._translate = functools.cache(self._translate_anew)
-        self.sample = self._translate(1)
-
-    def _translate_anew(self, rows: int) -> _Translated:
-        types = [
-            _with_rows(port.type, rows) if port.has_rows else port.type for port in self.inputs
-        ]
-        try:
-            whole = to_program(self.function, types)
-        except Error as error:
-            if not self.batched or (rows == 1 and isinstance(error, UnsupportedError)):
-                raise
-            raise self._needs_batch(f"for a batch of {rows}, {error}") from None
-        return _Translated(whole.program, tuple(whole.variables))
-
-    def _needs_batch(self, reason: str) -> Error:
-        return _NeedsBatch(
-            f"{self.name!r} cannot take its batch size at run time: {reason}\n"
-            "hint: fix the size, as in --batch 1, or each input's with --shape NAME=SIZE,SIZE,..."
-        )
-
-    def translated(self, rows: int) -> _Translated:
-        translated = self._translate(rows)
-        return translated.without_counters if self.ignores_counters else translated
+    def __init__(
+        self, name: str, function: GraphFunction, shapes: InputShapes, is_for_c: bool
+    ) -> None:
+        self.name, self.function = name, function
+        in_order = function.in_order_of_names()
+        ports = shapes.ports(in_order.inputs)
+        self.inputs, self.result_types, self.drafts = draft_versions(in_order, ports, is_for_c)
+        self.programs = [_Translated(x.program, x.variables) for x in self.drafts]
 
     def signature(self, kept: Sequence[str], held: Mapping[str, Variable]) -> Signature:
-        tiles = tuple(self.translated(rows).as_tile(rows, kept, held) for rows in self.tile_rows)
-        names = self.function.outputs or self.function.entry.fetches
-        if not self.batched:
-            outputs = tuple(map(Port, names, tiles[0].program.result_types))
-            return Signature(self.name, self.inputs, outputs, tiles)
-        try:
-            has_rows = results_with_rows(
-                lambda rows: self.translated(rows).as_tile(rows, kept, held).program,
-                self.batched,
-                self.function.session.proto,
-            )
-        except _NeedsBatch:
-            raise
-        except Error as error:
-            raise self._needs_batch(str(error)) from None
-        outputs = tuple(
-            Port(name, _with_rows(type, type.shape[0] // 2) if flag else type, flag)
-            for name, type, flag in zip(names, tiles[1].program.result_types, has_rows)
-        )
-        return Signature(self.name, self.inputs, outputs, tiles)
-
-
-class _NeedsBatch(Error):
-    """An error that already says how to fix the batch size."""
-
-
-def _with_rows(type: ArrayType, rows: int) -> ArrayType:
-    return ArrayType(type.dtype, (rows, *type.shape[1:]))
+        function = self.function
+        versions = [x.as_version(y, kept, held) for x, y in zip(self.programs, self.drafts)]
+        outputs = tuple(map(Port, function.outputs or function.entry.fetches, self.result_types))
+        has_order = function.has_order or len(function.inputs) == 1
+        positions = tuple(port.name for port in function.inputs if has_order)
+        is_named = function.outputs is not None
+        return Signature(self.name, self.inputs, outputs, tuple(versions), positions, is_named)

@@ -66,4 +66,10 @@ class Symbols:
         self.methods = Namespace().words(
             ["run" if x.name == DEFAULT_SIGNATURE else f"run_{x.name}" for x in model.signatures]
         )
-        self.runs = [f"{name}_{method}" for method in self.methods]
+        self.runs, self.measures, self.sizes = (
+            [f"{name}_{verb}{method.removeprefix('run')}" for method in self.methods]
+            for verb in ("run", "measure", "sizes")
+        )
+        self.describe, self.call, self.call_sizes = (
+            f"{name}_{word}" for word in ("describe", "call", "call_sizes")
+        )

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ingot.aot.model import Port
 from ingot.errors import Error, UnsupportedError
-from ingot.hlo import ArrayType
+from ingot.hlo import ArrayType, Shape, symbol
+from ingot.hlo.sizes import is_static
 from ingot.runtime.function import Input
 from ingot.tf.graph.nodes import element_type
 
 PartialShape = Sequence[int | None]
+
+_TYPICAL_FIRST, _TYPICAL_LATER = 8, 128
+"""What code is tuned for, in an open first dimension and in any other."""
 
 
 @dataclass(frozen=True)
@@ -20,8 +25,8 @@ class InputShapes:
     given: Mapping[str, PartialShape] = field(default_factory=dict)
     batch: int | None = None
     """The size of every first dimension that is still unknown."""
-    allows_rows: bool = True
-    """Whether such a dimension may be left until run time."""
+    allows_open: bool = True
+    """Whether sizes may be left until run time."""
 
     def check(self, inputs: Iterable[Input]) -> None:
         names = list(dict.fromkeys(declared.name for declared in inputs))
@@ -34,20 +39,25 @@ class InputShapes:
             raise Error(f"the batch size must be at least 1, not {self.batch}")
 
     def ports(self, inputs: Sequence[Input]) -> tuple[Port, ...]:
-        ports, unsettled = [], []
+        """Each size that is still open is a symbol of its own."""
+        ports, unsettled, names = [], [], set[str]()
         for declared in inputs:
             shape = self._shape(declared)
-            has_rows = shape is not None and shape[:1] == [None] and self.allows_rows
-            sizes = tuple(size for size in shape or () if size is not None)
-            if shape is None or len(sizes) + has_rows < len(shape):
+            if shape is None or (None in shape and not self.allows_open):
                 unsettled.append((declared.name, shape))
-            else:
-                sizes = (1,) * has_rows + sizes
-                ports.append(Port(declared.name, _array_type(declared, sizes), has_rows))
+                continue
+            word = _word(declared.name, names)
+            sizes = tuple(
+                symbol(f"{word}_{axis}", typical=_TYPICAL_LATER if axis else _TYPICAL_FIRST)
+                if size is None
+                else size
+                for axis, size in enumerate(shape)
+            )
+            ports.append(Port(declared.name, _array_type(declared, sizes), declared.default))
         if unsettled:
-            names = ", ".join(repr(name) for name, _ in unsettled)
-            flags = " ".join(self._flag(name, shape) for name, shape in unsettled)
-            raise Error(f"the shape of {names} is not fully known\nhint: give it, as in {flags}")
+            listed = ", ".join(repr(name) for name, _ in unsettled)
+            flags = " ".join(_flag(name, shape) for name, shape in unsettled)
+            raise Error(f"the shape of {listed} is not fully known\nhint: give it, as in {flags}")
         return tuple(ports)
 
     def _shape(self, declared: Input) -> list[int | None] | None:
@@ -65,12 +75,28 @@ class InputShapes:
             self.batch if (axis, size) == (0, None) else size for axis, size in enumerate(shape)
         ]
 
-    def _flag(self, name: str, shape: PartialShape | None) -> str:
-        sizes = ["N" if size is None else str(size) for size in shape or (None, None)]
-        return "--shape " + shlex.quote(f"{name}={','.join(sizes)}")
+
+def flags_to_fix(ports: Iterable[Port]) -> str:
+    """The flags that would settle every open size."""
+    shapes = ((x.name, [n if is_static(n) else None for n in x.type.shape]) for x in ports)
+    return " ".join(_flag(name, shape) for name, shape in shapes if None in shape)
 
 
-def _array_type(declared: Input, shape: tuple[int, ...]) -> ArrayType:
+def _flag(name: str, shape: PartialShape | None) -> str:
+    sizes = ["N" if size is None else str(size) for size in shape or (None, None)]
+    return "--shape " + shlex.quote(f"{name}={','.join(sizes)}")
+
+
+def _word(name: str, taken: set[str]) -> str:
+    """An identifier for an input, which is added to those `taken`."""
+    word = re.sub(r"\W|^(?=\d|$)", "_", name.removesuffix(":0"), flags=re.ASCII)
+    while word in taken:
+        word += "_"
+    taken.add(word)
+    return word
+
+
+def _array_type(declared: Input, shape: Shape) -> ArrayType:
     dtype = declared.numpy_dtype
     if dtype is None:
         raise Error(f"the graph does not say what type {declared.name!r} has; feed another tensor")

@@ -56,7 +56,7 @@ def command(
         function = drop_ins.load_signature(folder, tags, signature_def_key, checkpoint_path)
         given = read_partial_shapes(function.inputs, shapes)
         model = drop_ins.signature_model(
-            function, InputShapes(given, batch, allows_rows=False), fed, variants[0].architecture
+            function, InputShapes(given, batch, allows_open=False), fed, variants[0].architecture
         )
         drop_ins.write_class(model, outputs, variants, threads if multithreading else 1, report)
 

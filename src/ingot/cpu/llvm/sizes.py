@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ingot.cpu.llvm.register import Register
 from ingot.hlo.sizes import Size, Symbol, Symbolic, at_most
 from ingot.hlo.sizes.symbolic import Atom, Minimum, Quotient
-from ingot.hlo.types import pred, s64
+from ingot.hlo.types import f64, pred, s64
 
 if TYPE_CHECKING:
     from ingot.cpu.llvm.code import Code
@@ -83,7 +83,12 @@ class CheckedSizes(Sizes):
         self._overflows: list[Register] = []
 
     def multiply(self, a: Register, b: Register) -> Register:
-        return self._checked("mul", a, b)
+        code = self.code
+        if code.target.architecture != "wasm32":
+            return self._checked("mul", a, b)
+        estimate = code.convert(a, f64) * code.convert(b, f64)  # LLVM would call a library.
+        self._overflows += [estimate > 2.0**62, estimate < -(2.0**62)]
+        return a * b
 
     def add(self, a: Register, b: Register) -> Register:
         return self._checked("add", a, b)

@@ -7,7 +7,13 @@
 #include <stdint.h>
 
 /* A call returns one of these, or a positive number if one of the model's own checks failed. */
-enum { INGOT_OK = 0, INGOT_CANCELLED = -1, INGOT_WRONG_CPU = -2, INGOT_WRONG_ROWS = -3 };
+enum {
+  INGOT_OK = 0,
+  INGOT_CANCELLED = -1,
+  INGOT_WRONG_CPU = -2,
+  INGOT_WRONG_SIZES = -3,
+  INGOT_WRONG_ROWS = INGOT_WRONG_SIZES
+};
 
 /* A call fills this in, so it needs no initial value. */
 typedef struct ingot_status {

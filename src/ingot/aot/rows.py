@@ -1,18 +1,19 @@
-"""Proves that a computation treats the rows of a batch apart, and rebuilds it for other counts.
+"""Proves that a computation treats the rows of a batch apart, however many there are.
+
+Such a computation can take a few rows at a time, so a workspace of fixed size serves any batch.
 
 Axes that run together are joined into classes. The rows are independent if the class of the batch
-has no axis that some op mixes, and no array has two of its axes. An axis in that class may be a
-multiple of the batch, as after a reshape. Each row then owns an equal stretch of it.
+has no axis that some op mixes, no array has two of its axes, and nothing else depends on the count.
+An axis in that class may be a multiple of the batch, as after a reshape. Each row then owns an
+equal stretch of it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
 
-import numpy as np
-
-from ingot.hlo import ArrayType, Computation, Kind, Shape, TupleType, Type, Value, ops
+from ingot.hlo import ArrayType, Computation, Kind, Size, TupleType, Value, ops
+from ingot.hlo.sizes import equal_only_if_proved, exact_quotient, is_static, same, symbols_in
 from ingot.hlo.types import leaf_types
 from ingot.passes.axis_labels import axis_labels
 
@@ -25,35 +26,33 @@ _Array = list[Hashable]
 """The axes of one array."""
 
 
-class Rows:
-    """The batch of a computation: `count` rows along axis 0 of the `batched` parameters.
+def are_independent(computation: Computation, rows: Size) -> bool:
+    """Whether bands of rows give the results of the whole, and fail just where it does.
 
-    A rebuilt computation's checks show no message. If they pass for each part of a batch, the
-    original's pass for the whole, but not always the other way round.
+    Each parameter and each result must have its rows along axis 0, or have none.
     """
+    with equal_only_if_proved():
+        classes = _Classes(_without_messages(computation), rows)
+        return classes.keep_rows_apart() and classes.parts_pass_if_the_whole_does()
 
-    def __init__(self, computation: Computation, batched: Sequence[int], count: int) -> None:
-        assert count > 1, "an axis of size 1 cannot be followed through a reshape"
-        self.computation, self.count = without_messages(computation), count
+
+class _Classes:
+    def __init__(self, computation: Computation, rows: Size) -> None:
+        self._main, self._rows = computation, rows
         self._parents: dict[Hashable, Hashable] = {}
-        self._computations = list(_nested(self.computation))
+        self._computations = list(_nested(computation))
         for inner in self._computations:
             for op in inner.ops:
                 self._relate(op)
-        for position, parameter in enumerate(self.computation.parameters):
-            for array in _arrays(parameter):
-                for axis, node in enumerate(array):
-                    self._join(node, _BATCH if position in batched and axis == 0 else _MIXED)
+        for parameter in computation.parameters:
+            for axis, (node, size) in enumerate(zip(*_arrays(parameter), parameter.shape)):
+                self._join(node, _BATCH if axis == 0 and same(size, rows) else _MIXED)
 
-    def batched_results(self) -> list[bool] | None:
-        """Whether each result has the rows along axis 0, or has none. None if rows may mix."""
-        if self._find(_BATCH) == self._find(_MIXED):
-            return None
-        if not all(map(self._keeps_rows_apart, self._computations)):
-            return None
-        axes = [self._batch_axes(array) for array in _arrays(self.computation.root)]
+    def keep_rows_apart(self) -> bool:
         return (
-            [bool(found) for found in axes] if all(found in ([], [0]) for found in axes) else None
+            self._find(_BATCH) != self._find(_MIXED)
+            and all(map(self._keeps_rows_apart, self._computations))
+            and all(self._batch_axes(array) in ([], [0]) for array in _arrays(self._main.root))
         )
 
     def parts_pass_if_the_whole_does(self) -> bool:
@@ -69,28 +68,6 @@ class Rows:
                     if isinstance(op, ops.Check) and bounds[op] != _RISES:
                         return False
         return True
-
-    def rebuilt(self, count: int) -> Computation:
-        """The computation for another count of rows."""
-        done: dict[Computation, Computation] = {}
-        for inner in self._computations:
-            new: dict[Value, Value] = {}
-            for op in inner.ops:
-                fields = self._resized_fields(op, count)
-                for field, is_variadic in op.operand_fields.items():
-                    old = getattr(op, field)
-                    fields[field] = tuple(new[x] for x in old) if is_variadic else new[old]
-                for field, old in op.attributes.items():
-                    if isinstance(old, Computation):
-                        fields[field] = done[old]
-                    elif old is op.computations and old:
-                        fields[field] = tuple(done[branch] for branch in old)
-                new[op] = op.replace(**fields)
-            parameters, effects = (
-                tuple(map(new.__getitem__, x)) for x in (inner.parameters, inner.effects)
-            )
-            done[inner] = Computation(inner.name, parameters, new[inner.root], effects)
-        return done[self.computation]
 
     def _find(self, node: Hashable) -> Hashable:
         root = node
@@ -149,16 +126,16 @@ class Rows:
 
     def _keeps_rows_apart(self, computation: Computation) -> bool:
         for op in computation.ops:
-            if isinstance(op, ops.CustomCall) and op.has_effect:
+            if (isinstance(op, ops.CustomCall) and op.has_effect) or _reads_a_size(op):
                 return False
             for array, type in zip(_arrays(op), leaf_types(op.type)):
                 axes = self._batch_axes(array)
-                if len(axes) > 1 or any(type.shape[axis] % self.count for axis in axes):
+                varying = [axis for axis, size in enumerate(type.shape) if not is_static(size)]
+                shares = [exact_quotient(type.shape[axis], self._rows) for axis in axes]
+                if len(axes) > 1 or axes != varying:
                     return False
-                if axes and isinstance(op, ops.Constant):
-                    first, *others = np.split(op.literal, self.count, axes[0])
-                    if any(part.tobytes() != first.tobytes() for part in others):
-                        return False
+                if any(share is None or not is_static(share) for share in shares):
+                    return False
         return self._only_checks_see_all_rows(computation)
 
     def _only_checks_see_all_rows(self, computation: Computation) -> bool:
@@ -179,35 +156,21 @@ class Rows:
                 extremes[op] = {op}
         return computation.root not in extremes
 
-    def _resized_fields(self, op: Value, count: int) -> dict[str, Any]:
-        def resized(sizes: Shape, array: _Array) -> Shape:
-            axes = self._batch_axes(array)
-            return tuple(n // self.count * count if at in axes else n for at, n in enumerate(sizes))
 
-        def resized_type(type: Type, arrays: Iterator[_Array]) -> Type:
-            if isinstance(type, ArrayType):
-                return ArrayType(type.dtype, resized(type.shape, next(arrays)))
-            return TupleType(tuple(resized_type(element, arrays) for element in type.elements))
-
-        match op:
-            case ops.Parameter() | ops.Iota():
-                return {"result_type": resized_type(op.type, iter(_arrays(op)))}
-            case ops.Broadcast() | ops.Reshape():
-                return {"sizes": resized(op.sizes, *_arrays(op))}
-            case ops.Slice():
-                return {"limits": resized(op.limits, *_arrays(op))}
-            case ops.DynamicSlice():
-                return {"dynamic_slice_sizes": resized(op.shape, *_arrays(op))}
-            case ops.Gather():
-                sizes = resized(op.slice_sizes, *_arrays(op.operand))
-                paired = op.operand_batching_dims
-                return {
-                    "slice_sizes": tuple(1 if at in paired else n for at, n in enumerate(sizes))
-                }
-            case ops.Constant() if axes := self._batch_axes(*_arrays(op)):
-                first = np.split(op.literal, self.count, axes[0])[0]
-                return {"literal": np.concatenate([first] * count, axes[0])}
-        return {}
+def _reads_a_size(op: Value) -> bool:
+    """Whether it uses a size that varies for more than stating a shape."""
+    match op:
+        case ops.Slice():
+            return not is_static(*op.starts, *op.strides)
+        case ops.Pad():
+            return any(symbols_in(amounts) for amounts in op.padding)
+        case ops.Convolution() | ops.ReduceWindow() | ops.SelectAndScatter():
+            window = op.window
+            steps = window.size + window.stride + window.rhs_dilate
+            return any(map(symbols_in, (steps, *window.padding)))
+        case ops.Fft():
+            return not is_static(*op.fft_length)
+    return isinstance(op, ops.SizeValue | ops.DefineSize)
 
 
 def _arrays(*values: Value) -> list[_Array]:
@@ -261,10 +224,10 @@ def _in_a_part(op: Value, changes: Sequence[str | None]) -> str:
     return distinct.pop() if len(distinct) == 1 else _UNKNOWN
 
 
-def without_messages(computation: Computation) -> Computation:
+def _without_messages(computation: Computation) -> Computation:
     def change(_: Value, op: Value) -> Value:
         if isinstance(op, ops.Check):
             return op.replace(values=(), texts=("",))
-        return op.with_computations(without_messages) if op.has_effect else op
+        return op.with_computations(_without_messages) if op.has_effect else op
 
     return computation.transform(change)

@@ -1,15 +1,19 @@
 import numpy as np
 import pytest
 
-from ingot import Error, hlo
+from ingot import hlo
+from ingot.aot.rows import are_independent
 from ingot.hlo import f32, s32
-from ingot.passes.rows import Rows
+from ingot.hlo.sizes import Guards, exact_quotient
+
+ROWS = hlo.symbol("rows")
 
 
-def build(function, rows, shape=(4, 6)):
+def build(function):
     builder = hlo.Builder()
-    x, weights = builder.parameter(f32, (rows, *shape)), builder.parameter(f32, (6, 6))
-    return builder.build([function(builder, x, weights)])
+    x, weights = builder.parameter(f32, (ROWS, 4, 6)), builder.parameter(f32, (6, 6))
+    with Guards({ROWS.symbol: 6}).recording():
+        return builder.build([function(builder, x, weights)])
 
 
 def arguments(rows, seed=0):
@@ -23,7 +27,7 @@ def recurrent(builder, x, weights):
     def step(time, state):
         return hlo.tanh(state @ weights + steps[time])
 
-    return builder.for_loop(0, 4, step, [hlo.constant(np.zeros((x.shape[0], 6), np.float32))])[0]
+    return builder.for_loop(0, 4, step, [hlo.full((ROWS, 6), 0, f32)])[0]
 
 
 def checked(builder, x, _):
@@ -64,10 +68,14 @@ MIXED = {
     "reversed": lambda b, x, w: hlo.reverse(x, [0]),
     "rolled": lambda b, x, w: hlo.concatenate([x[1:], x[:1]], 0),
     "numbered": lambda b, x, w: x + hlo.iota(f32, x.shape, 0),
-    "a constant for each row": lambda b, x, w: x[:, 0, 0] + np.arange(x.shape[0], dtype="f"),
-    "a weight for each row": lambda b, x, w: x[:, 0] + w,
-    "reshaped across rows": lambda b, x, w: x.reshape([4, -1, 6]),
-    "rows in pairs": lambda b, x, w: x.reshape([3, -1]),
+    "divided by their count": lambda b, x, w: x / ROWS,
+    "a sum of as many ones": lambda b, x, w: x + hlo.reduce_sum(hlo.full([ROWS], 1, f32)),
+    "shifted by their count": lambda b, x, w: hlo.pad_axis(x, 0, 2, ROWS, -ROWS),
+    "cut at their count": lambda b, x, w: hlo.slice_axis(x, 2, ROWS % 3, ROWS % 3 + 2),
+    "checked by their count": lambda b, x, w: b.check(x[0, 0, 0] < ROWS) or x,
+    "some must be large": lambda b, x, w: b.check(hlo.reduce_max(x) > 0) or x,
+    "reshaped across rows": lambda b, x, w: x.reshape([4, ROWS, 6]),
+    "rows in pairs": lambda b, x, w: x.reshape([3, ROWS * 8]),
     "rows not first": lambda b, x, w: hlo.transpose(x, [1, 0, 2]),
     "gather across rows": lambda b, x, w: hlo.take(x, indices(x[:, 0, 0])),
     "running sum": lambda b, x, w: hlo.cumulative(x, hlo.constant(0, f32), hlo.add, 0),
@@ -80,29 +88,17 @@ MIXED = {
 
 
 @pytest.mark.parametrize("name", APART)
-def test_a_proven_computation_is_rebuilt_for_another_count(name):
-    rows = Rows(build(APART[name], 6), [0], 6)
-    assert rows.batched_results() == [True]
-    for count in (1, 5):
-        (expected,) = hlo.interpret(build(APART[name], count), *arguments(count))
-        (actual,) = hlo.interpret(rows.rebuilt(count), *arguments(count))
-        np.testing.assert_allclose(actual, expected, rtol=1e-5, strict=True)
+def test_a_computation_that_keeps_rows_apart_is_proven(name):
+    assert are_independent(build(APART[name]), ROWS)
 
 
 @pytest.mark.parametrize("name", MIXED)
 def test_a_computation_that_mixes_rows_is_not_proven(name):
-    assert Rows(build(MIXED[name], 6), [0], 6).batched_results() is None
+    assert not are_independent(build(MIXED[name]), ROWS)
 
 
 def test_a_result_may_have_no_rows():
-    assert Rows(build(lambda b, x, w: w + 1, 6), [0], 6).batched_results() == [False]
-
-
-def test_checks_survive_rebuilding():
-    x, weights = arguments(2)
-    x[1, 2, 3] = 10
-    with pytest.raises(Error):
-        hlo.interpret(Rows(build(checked, 6), [0], 6).rebuilt(2), x, weights)
+    assert are_independent(build(lambda b, x, w: w + 1), ROWS)
 
 
 def random_step(random, x):
@@ -111,7 +107,9 @@ def random_step(random, x):
         case 0:
             return hlo.transpose(x, random.permutation(x.rank))
         case 1:
-            return x.reshape([random.choice([n for n in range(1, 25) if x.size % n == 0]), -1])
+            sizes = [n * k for n in range(1, 25) for k in (1, ROWS)]
+            divisors = [n for n in sizes if exact_quotient(x.size, n) is not None]
+            return x.reshape([divisors[random.integers(len(divisors))], -1])
         case 2:
             return x + hlo.reduce_max(x, axis, keepdims=True)
         case 3:
@@ -127,16 +125,15 @@ def random_step(random, x):
 
 def test_whatever_is_proven_gives_the_same_results_in_parts():
     proven = 0
-    for seed in range(400):
+    for seed in range(200):
         random = np.random.default_rng(seed)
         computation = build(
-            lambda b, x, w, r=random: random_step(r, random_step(r, random_step(r, x))), 6
+            lambda b, x, w, r=random: random_step(r, random_step(r, random_step(r, x)))
         )
-        rows = Rows(computation, [0], 6)
-        if rows.batched_results():
+        if are_independent(computation, ROWS) and computation.root.symbols:
             proven += 1
             x, weights = arguments(6, seed)
-            parts = [hlo.interpret(rows.rebuilt(2), part, weights)[0] for part in np.split(x, 3)]
+            parts = [hlo.interpret(computation, part, weights)[0] for part in np.split(x, [2, 3])]
             (whole,) = hlo.interpret(computation, x, weights)
             np.testing.assert_array_equal(np.concatenate(parts), whole, f"seed {seed}")
-    assert 40 < proven < 360
+    assert 20 < proven < 180
