@@ -110,3 +110,8 @@ def test_a_size_survives_pickling():
 def test_a_name_must_be_an_identifier():
     with pytest.raises(ingot.Error, match="identifier"):
         symbol("a b")
+
+
+def test_one_minimum_is_proved_to_be_below_another():
+    n = symbol("n")
+    assert at_most(least(n, 29), least(n, 100)) and at_most(greatest(n, 100), greatest(n, 290))

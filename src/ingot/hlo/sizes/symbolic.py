@@ -602,7 +602,7 @@ def _is_proved(key: _Key) -> bool:
     size = key.size
     if size.range[0] >= 0 or size.hint < 0:
         return size.range[0] >= 0
-    atom = max(size.atoms, key=lambda x: (x.depth, x.text))
+    atom = max(size.atoms, key=lambda x: (x.depth, _splits_exactly(size, x), x.text))
     factor, rest = _factored(size, atom)
     rises = at_most(0, factor)
     if not rises and not at_most(factor, 0):
@@ -611,6 +611,11 @@ def _is_proved(key: _Key) -> bool:
         is_worst_case = isinstance(atom, Minimum) == rises
         return (all if is_worst_case else any)(at_most(0, factor * x + rest) for x in atom.operands)
     return any(at_most(0, estimate) for estimate in _estimates(atom, factor, rest, rises))
+
+
+def _splits_exactly(size: Symbolic, atom: Atom) -> bool:
+    """Whether it is an extreme whose operands must all pass, so that trying each loses nothing."""
+    return isinstance(atom, Minimum if size.terms.get((atom,), 0) > 0 else Maximum)
 
 
 def _estimates(atom: Atom, factor: Size, rest: Size, rises: bool) -> Iterator[Size]:
