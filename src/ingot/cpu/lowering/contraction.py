@@ -16,6 +16,7 @@ from ingot.passes.invariance import Stored
 
 Product = Callable[[Value, Value], Value]
 _MOST_SLICES = 8
+_LARGEST_CACHED = 512 << 10
 _WORTH_WIDENING = 256
 
 
@@ -68,10 +69,25 @@ class _Contraction:
         if self.depth <= 4 or (is_vector_shared and self.height == 1):
             return self._sum(*map(self._along_the_result, (self.rows, self.columns)))
         label = self.column_labels[-1]
-        panel = self._panel(self.columns.size([label]))
+        if self._is_streamed():
+            panel = self._panel(self.columns.size([label]), is_single=False)
+            return self._in_slices(panel, self._capacity(panel) // 2)
+        panel = self._narrow_panel(label) or self._panel(
+            self.columns.size([label]), self.height == 1
+        )
         if (in_parts := self._in_parts(panel)) is not None:
             return in_parts
         return self._sum(self.rows, self._laid_out(label, panel))
+
+    def _is_streamed(self) -> bool:
+        """Whether the columns are a large matrix of weights.
+
+        Its layout never depends on the rows, so code for every shape shares one packed copy.
+        """
+        weights = self.columns.value
+        is_matrix = self.columns.is_fixed and weights.rank == 2 and not weights.symbols
+        is_wide = self.width >= self.lanes * self.target.registers // 2
+        return is_matrix and is_wide and weights.array_type.nbytes > _LARGEST_CACHED
 
     def _along_the_result(self, factor: Factor) -> Factor:
         """Keep a fixed factor with the result's last axis last, since the lanes run along it."""
@@ -103,22 +119,30 @@ class _Contraction:
     def _in_order(self, rows: Factor, columns: Factor) -> tuple[Factor, Factor]:
         return (columns, rows) if self.is_swapped else (rows, columns)
 
-    def _panel(self, columns: int) -> int:
-        """How many columns a tile should span: the most that leave room for enough rows."""
-        if not is_static(columns):
-            return 2 * self.lanes
+    def _panel(self, columns: int, is_single: bool) -> int:
+        """How many columns a tile should span: the most that leave registers for enough rows."""
         vectors = -(-columns // self.lanes)
-        best = 8 if self.height == 1 else self.target.registers // 8
-        is_long = self.depth * best * self.target.vector_bytes > self.target.level2_bytes // 2
-        if self.height > 1 and vectors % 2 == 0 and (is_long or self._suits_tall_tiles()):
-            return 2 * self.lanes
-        if vectors <= best + (self.height > 1):
+        best = 8 if is_single else self.target.registers // 8
+        if vectors <= best + (not is_single):
             return vectors * self.lanes
-        choices = [best, best - 1, best + 1, best - 2] if self.height > 1 else [8, 7, 6, 5, 4]
+        choices = [8, 7, 6, 5, 4] if is_single else [best, best - 1, best + 1, best - 2]
         choices = [count for count in choices if count >= 2]
         # A short last panel is slow for many rows, but for one row only its padding is a waste.
-        spare = vectors // 16 if self.height == 1 else 0
+        spare = vectors // 16 if is_single else vectors // 256
         return self.lanes * min(choices, key=lambda count: -vectors % count > spare)
+
+    def _narrow_panel(self, label: Label) -> int | None:
+        """Two vectors, if wider panels would overflow the cache or leave lanes unused."""
+        columns = self.columns.size([label])
+        if not is_static(columns):
+            return 2 * self.lanes
+        is_long = self.depth > self._capacity(self.target.registers // 8 * self.lanes)
+        is_even = self.height > 1 and -(-columns // self.lanes) % 2 == 0
+        return 2 * self.lanes if is_even and (is_long or self._suits_tall_tiles()) else None
+
+    def _capacity(self, panel: int) -> int:
+        """The terms of a panel that stay in the cache."""
+        return self.target.level2_bytes // 2 // (panel * self.dtype.itemsize)
 
     def _suits_tall_tiles(self) -> bool:
         """Whether the rows come in sevens, which fill a tile two vectors wide and no wider one."""
@@ -127,7 +151,7 @@ class _Contraction:
 
     def _in_parts(self, panel: int) -> Value | None:
         """Cut a sum so long that a panel of columns would overflow the cache."""
-        room = self.target.level2_bytes // 2 // (panel * self.dtype.itemsize)
+        room = self._capacity(panel)
         is_result_small = self.height * self.width * 32 <= (self.height + self.width) * self.depth
         is_hard_to_share = self.height * self.width <= 64 * self.lanes and self.depth > 2048
         if is_result_small:  # Both factors are then long, and must share the cache.
@@ -138,9 +162,12 @@ class _Contraction:
             return None
         if is_result_small and (count := best_divisor(length, max(self.depth * 2 / room, 4))) > 1:
             return self._as_batch(count)
-        if self.depth <= room:
-            return None
-        step = -(-length // min(-(-self.depth // room), _MOST_SLICES))
+        return self._in_slices(panel, room)
+
+    def _in_slices(self, panel: int, terms: int) -> Value:
+        """Add up the products of ranges of the outermost sum, each of about `terms` terms."""
+        length = self.rows.size(self.summed[:1])
+        step = -(-length // min(-(-self.depth // terms), _MOST_SLICES))
         sums = [self._slice(at, min(at + step, length), panel) for at in range(0, length, step)]
         return sum(sums[1:], sums[0])
 

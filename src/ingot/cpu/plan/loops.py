@@ -10,11 +10,13 @@ from typing import NamedTuple
 from ingot.cpu.plan.domain import Axis
 from ingot.cpu.plan.tile import Tile
 from ingot.cpu.plan.traffic import Traffic
-from ingot.hlo.sizes import Size, ceil_divide, greatest, is_static, least
+from ingot.hlo.sizes import Size, at_most, ceil_divide, greatest, is_static, least
 
 _MOST_VARIANTS = 12
 _PEELED_INSTRUCTIONS = 300
 _LONGEST_GRANULE_IN_PIECES = 8
+_MOST_TAILS = 6
+_LARGE_COLUMNS = 128 << 10
 
 
 class Stretch(NamedTuple):
@@ -104,6 +106,10 @@ def _tails(traffic: Traffic, tile: Tile, number: int) -> tuple[Tail, ...]:
         return tuple(Tail(start + at, rest - at, 1) for at in range(block - 1))
     if not traffic.is_contraction or axis.is_summed:
         return (Tail(start, rest, 1, block - 1),)
-    # One row at a time would reload the columns for each, so the rows go by powers of two.
+    # Each piece is another pass over the columns. Where they are large, any rest takes just one.
+    columns = (x for x in traffic.summed_loads if number not in x.axes)
+    is_costly = any(at_most(_LARGE_COLUMNS, x.array.array_type.nbytes) for x in columns)
+    if is_costly and block <= _MOST_TAILS:
+        return tuple(Tail(axis.size - n, least(rest - n, n - rest) + 1, n) for n in range(1, block))
     pieces = [1 << bit for bit in reversed(range((block - 1).bit_length()))]
     return tuple(Tail(axis.size - rest % (2 * n), rest // n % 2, n) for n in pieces)

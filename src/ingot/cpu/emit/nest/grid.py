@@ -46,7 +46,8 @@ class Grid:
     ) -> None:
         self.kernel, self.nest, self.tile = kernel, nest, nest.tile
         self.values, self.code, self.task = values, values.code, task
-        self.next_weights = {**values.arrays, None: None}.get(kernel.next_weights)
+        weights = kernel.next_weights
+        self.next_weights = None if weights is None else values.arrays.get(weights)
         self.domain = Domain(kernel, nest.traffic.axes)
         self.kept_axes = range(len(self.domain.kept))
         self.summed_axes = range(len(self.domain.kept), len(self.domain.axes))

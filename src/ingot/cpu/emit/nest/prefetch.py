@@ -34,7 +34,7 @@ class Prefetches(NamedTuple):
     def write(self, spans: Spans) -> None:
         """Fetch the share of the terms in `spans`."""
         grid, code = self.grid, self.grid.code
-        sizes = [grid.domain.axes[loop.axis].size for loop in grid.nest.summed]
+        sizes = tuple(grid.domain.axes[loop.axis].size for loop in grid.nest.summed)
         done = offset_of(tuple(spans[x.axis].start for x in grid.nest.summed), dense_strides(sizes))
         terms = math.prod(spans[loop.axis].extent for loop in grid.nest.summed)
         count = min(math.ceil(terms * self.lines_a_term), _MOST_PREFETCHES_AN_ITERATION)
