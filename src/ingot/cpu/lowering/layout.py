@@ -5,6 +5,7 @@ from __future__ import annotations
 from ingot import hlo
 from ingot.hlo import Computation, Value, ops
 from ingot.passes.invariance import has_captures
+from ingot.passes.rewriting import inherit_origin
 
 
 def absorb_transposes(computation: Computation) -> Computation:
@@ -13,16 +14,23 @@ def absorb_transposes(computation: Computation) -> Computation:
     def change(old: Value, op: Value) -> Value:
         if has_captures(op):
             return op.with_computations(absorb_transposes)
-        match op:
-            case ops.Transpose(
-                ops.Reduce((ops.Multiply(ops.Broadcast(), ops.Broadcast()) as product,)) as total,
-                order,
-            ):
-                keeps_vectors = order[-1] == op.rank - 1 and min(total.dimensions) == op.rank
-                if keeps_vectors and len(computation.users[old.operands[0]]) == 1:
+        if not isinstance(op, ops.Transpose):
+            return op
+        total, order, source = op.operand, op.dimensions, old.operands[0]
+        long = [axis for axis, size in enumerate(total.shape) if size != 1]
+        if isinstance(total, ops.Reshape) and total.operand.shape == hlo.pick(total.shape, long):
+            if not isinstance(source, ops.Reshape) or len(computation.users[source]) > 1:
+                return op
+            total, source = total.operand, source.operand
+            order = tuple(long.index(axis) for axis in order if axis in long)
+        match total:
+            case ops.Reduce((ops.Multiply(ops.Broadcast(), ops.Broadcast()) as product,)):
+                keeps_vectors = order[-1] == total.rank - 1 and min(total.dimensions) == total.rank
+                if keeps_vectors and len(computation.users[source]) == 1:
                     order += total.dimensions
                     factors = (_transposed(x, order) for x in product.operands)
-                    return total.replace(inputs=(product.with_operands(factors),))
+                    result = total.replace(inputs=(product.with_operands(factors),))
+                    return inherit_origin(result.reshape(op.shape), op)
         return op
 
     return computation.transform(change)

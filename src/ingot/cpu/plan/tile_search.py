@@ -179,7 +179,7 @@ class _Options:
             held = tile.copies(tile.vector_axis) if tile.vector_axis is not None else 1
             needed: float = copies + held + (1 if self.target.has_fma else 2)
         elif self._adds_from_memory(tile) and copies <= IN_FLIGHT:
-            needed = copies + 3
+            needed = copies * (1 + self._streams_panels(tile)) + 3
         else:
             each = 2 if self._folded_axis(tile) is None else 1.5
             needed = each * copies * self.traffic.accumulators + 4
@@ -189,11 +189,20 @@ class _Options:
         """Whether each term goes straight into its sum, as in a vector times a matrix."""
         return self.body <= 1 and len(self.summed) == 1 and tile.vector_axis in self.kept
 
+    def _streams_panels(self, tile: Tile) -> bool:
+        """Whether it is a vector times a large matrix. Two chains then cost nothing."""
+        if not self._adds_from_memory(tile) or len(self.traffic.summed_loads) != 2:
+            return False
+        matrix = max(self.traffic.summed_loads, key=lambda load: load.footprint)
+        is_long = self.axes[self.summed[0]].size >= 256
+        return is_long and matrix.footprint > self.target.level2_bytes // 2
+
     def _with_sums_unrolled(self, tile: Tile) -> Tile:
         """Unroll short sums whole, and long ones until enough of them are in flight."""
         results = math.prod(map(tile.copies, self.kept))
         length, terms = results * self.body, 1
         in_flight = IN_FLIGHT if self.body <= 2 else IN_FLIGHT // 2
+        in_flight *= 1 + self._streams_panels(tile)  # More chains also round less.
         room = (self.target.registers // 2) // (results * self.traffic.accumulators)
         wanted = max(1, min(in_flight // results, room, int(_UNROLLED_INSTRUCTIONS / 3 / length)))
         for number in sorted(self.summed, key=lambda number: number == tile.vector_axis)[::-1]:

@@ -96,6 +96,13 @@ def _past_the_last_panel(
         for loop in grid.nest.kept
         if loop not in reusing
     ]
-    is_last = functools.reduce(operator.and_, ends, code.constant(tasks, s64) <= grid.nest.threads)
-    share = 0 if grid.task is None else grid.task * weights.type.nbytes / code.constant(tasks, s64)
+    # Each thread begins with an equal run of the tasks.
+    count = code.constant(tasks, s64)
+    task, threads = (
+        code.operand(0 if grid.task is None else grid.task, s64),
+        code.minimum(count, grid.nest.threads),
+    )
+    thread = task * threads / count
+    is_last = functools.reduce(operator.and_, ends, ((task + 1) * threads / count).ne(thread))
+    share = thread * weights.type.nbytes / threads
     return code.select(is_last, code.offset(weights.pointer, share), start)

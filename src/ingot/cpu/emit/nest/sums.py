@@ -15,6 +15,7 @@ from ingot.cpu.llvm.interleaving import CHAINS, interleaved
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.ops import PRODUCTS
 from ingot.cpu.plan.kernel import reduction_behind
+from ingot.cpu.plan.loops import in_chains
 from ingot.cpu.plan.tile import power_of_two
 from ingot.hlo import ops
 from ingot.passes.rules.algebra import identity_of, starts_at_identity
@@ -38,7 +39,9 @@ class Summer:
         return positions, [self._finished(results) for results in sums]
 
     def _run(self, spans: Spans, positions: list[Position]) -> list[Results]:
-        grid, chains = self.grid, self.grid.tile.chains
+        grid, summed, chains = self.grid, self.grid.nest.summed, self.grid.tile.chains
+        if grid.nest.lookaheads and chains == 1:  # Its last rows may be few.
+            summed, chains = in_chains(summed, len(positions))
         firsts = [x for op in self.reductions for x in self._starting_values(op)]
         across = grid.tile.lanes if grid.lanes_are_summed else 1
         widths = [lane.width if (lane := lane_in(at)) else across for at in positions]
@@ -61,7 +64,7 @@ class Summer:
                 store_terms(grid, [at for _, at, _ in group])
             return [x for results in running for x in results]
 
-        running = _chunks(grid.walk(grid.nest.summed, spans, state, add_terms), len(firsts))
+        running = _chunks(grid.walk(summed, spans, state, add_terms), len(firsts))
         return [self._fold_chains(partials) for partials in _chunks(running, chains)]
 
     def _starting_values(self, op: ops.Reduce) -> Results:
