@@ -33,6 +33,17 @@ REWRITES = {
         "ROOT b = f32[2,6] slice(a), slice={[2:4], [0:6]}",
         X + "ROOT n = f32[2,6] negate(x)",
     ),
+    "the old part of a lengthened stack is the old stack": (
+        X + "y = f32[1] parameter(1);"
+        "a = f32[1,6] slice(x), slice={[0:1], [0:6]}; b = f32[1,6] slice(x), slice={[1:2], [0:6]};"
+        "k = f32[6] reshape(a); v = f32[6] reshape(b);"
+        "c = f32[7] concatenate(k, y), dimensions={0};"
+        "d = f32[7] concatenate(v, y), dimensions={0};"
+        "e = f32[1,7] reshape(c); f = f32[1,7] reshape(d);"
+        "g = f32[2,7] concatenate(e, f), dimensions={0};"
+        "h = f32[2,6] slice(g), slice={[0:2], [0:6]}; ROOT n = f32[2,6] negate(h)",
+        X + "y = f32[1] parameter(1); ROOT n = f32[2,6] negate(x)",
+    ),
     "slices in their own order make the whole": (
         X + "a = f32[2,2] slice(x), slice={[0:2], [0:2]};"
         "b = f32[2,4] slice(x), slice={[0:2], [2:6]};"

@@ -179,7 +179,7 @@ class _Options:
             held = tile.copies(tile.vector_axis) if tile.vector_axis is not None else 1
             needed: float = copies + held + (1 if self.target.has_fma else 2)
         elif self._adds_from_memory(tile) and copies <= IN_FLIGHT:
-            needed = copies * (1 + self._streams_panels(tile)) + 3
+            needed = 4 * copies if self._streams_panels(tile) else copies + 3
         else:
             each = 2 if self._folded_axis(tile) is None else 1.5
             needed = each * copies * self.traffic.accumulators + 4

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ingot import hlo
-from ingot.hlo import Shape, Value, ops
+from ingot.hlo import Shape, Value, ops, with_item
 from ingot.hlo.sizes import at_most, greatest, least
 from ingot.passes.rewriting import rewrite
 from ingot.passes.rules.algebra import number_in
@@ -130,6 +130,43 @@ def slice_within_one_part(op: ops.Slice) -> Value | None:
         starts[axis] -= part.shape[axis]
         limits[axis] -= part.shape[axis]
     return None
+
+
+def _is_joined(op: Value) -> bool:
+    """Whether `op` is a concatenation, perhaps with dimensions of size 1 added or dropped."""
+    if isinstance(op, ops.Reshape):
+        before, after = (hlo.pick(x.shape, _long_axes(x.shape)) for x in (op.operand, op))
+        return before == after and isinstance(op.operand, ops.Concatenate)
+    return isinstance(op, ops.Concatenate)
+
+
+@rewrite(ops.Slice)
+def slice_before_adding_dimensions(op: ops.Slice) -> Value | None:
+    """This brings it next to a concatenation."""
+    view = op.operand
+    if not isinstance(view, ops.Reshape) or not _is_joined(view) or not at_most(1, op.size):
+        return None
+    joined = view.operand
+    spans = [(0, size, 1) for size in joined.shape]
+    for before, after in zip(_long_axes(joined.shape), _long_axes(view.shape)):
+        spans[before] = op.starts[after], op.limits[after], op.strides[after]
+    return hlo.slice(joined, *zip(*spans)).reshape(op.shape)
+
+
+@rewrite(ops.Slice)
+def slice_each_joined_part(op: ops.Slice) -> Value | None:
+    """A decoder stacks its lengthened keys and values, only to take the old ones back out."""
+    stack = op.operand
+    if not isinstance(stack, ops.Concatenate) or not all(map(_is_joined, stack.parts)):
+        return None
+    axis = stack.dimension
+    if op.shape[axis] != stack.shape[axis]:
+        return None
+    parts = [
+        hlo.slice(x, op.starts, with_item(op.limits, axis, x.shape[axis]), op.strides)
+        for x in stack.parts
+    ]
+    return hlo.concatenate(parts, axis)
 
 
 @rewrite(ops.Concatenate)
