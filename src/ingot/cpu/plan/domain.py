@@ -25,6 +25,8 @@ class Axis:
     """Whether the code needs to know its position within a granule, or along the whole axis."""
     edges: frozenset[int] = frozenset()
     """Positions at which a pad or a concatenation switches from one source to another."""
+    is_estimate: bool = False
+    """Whether `size` only stands for one that varies."""
 
     @property
     def varies(self) -> bool:

@@ -165,6 +165,8 @@ class _Options:
 
     def _most_rows(self, axis: int) -> int:
         """Rows that lie a whole number of pages apart compete for one set of the first cache."""
+        if self.axes[axis].is_estimate and not self.traffic.is_contraction:
+            return _SHORT_AXIS  # The rows that are left over go one at a time.
         sets = (
             _PAGE // math.gcd(_PAGE, stride * access.array.dtype.itemsize)
             for access in self.traffic.summed_loads

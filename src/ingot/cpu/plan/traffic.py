@@ -85,7 +85,9 @@ class Traffic:
 
     def estimated(self, size: Callable[[Size], int], stride: Callable[[Size], int]) -> Traffic:
         """With numbers in place of the sizes and strides that vary, as a cost model needs."""
-        axes = [replace(x, size=size(x.size)) if x.varies else x for x in self.axes]
+        axes = [
+            replace(x, size=size(x.size), is_estimate=True) if x.varies else x for x in self.axes
+        ]
         accesses = [
             replace(
                 x, strides=tuple(n if n is None or is_static(n) else stride(n) for n in x.strides)
