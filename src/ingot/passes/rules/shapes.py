@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -220,6 +221,20 @@ def pad_into_convolution(op: ops.Convolution) -> Value | None:
         return None
     edges = tuple((a + low, b + high) for (a, b), (low, high, _) in zip(window.pad, spatial))
     return op.replace(lhs=pad.operand, window=dataclasses.replace(window, pad=edges))
+
+
+@rewrite(ops.Dot)
+def multiply_before_flattening(op: ops.Dot) -> Value | None:
+    """A layer's rows keep their own axes, along which later passes can cut them."""
+    rows, is_plain = op.lhs, op.lhs_contracting_dims == (1,) and not op.lhs_batch_dims
+    if not (isinstance(rows, ops.Reshape) and rows.rank == 2 == op.rhs.rank and is_plain):
+        return None
+    shape = rows.operand.shape
+    rank = next((n for n in range(2, len(shape)) if math.prod(shape[:n]) == rows.shape[0]), None)
+    if rank is None or len(_long_axes(shape[:rank])) < 2:
+        return None
+    unflattened = rows.operand.reshape((*shape[:rank], rows.shape[1]))
+    return op.replace(lhs=unflattened, lhs_contracting_dims=(rank,)).reshape(op.shape)
 
 
 @rewrite(ops.DynamicSlice)
