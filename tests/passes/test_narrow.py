@@ -4,6 +4,7 @@ from rewritten import assert_keeps, assert_rewrites, noise, traced
 
 from ingot import hlo
 from ingot.passes.narrow import narrow
+from ingot.passes.simplify import simplify
 
 INPUTS = "x = f32[8,4] parameter(0); w = f32[4,5] parameter(1);"
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
@@ -52,3 +53,11 @@ def test_slices_of_convolutions_keep_their_values(seed):
     computation = traced(run, x)
     for got, want in zip(*(hlo.interpret(c, x) for c in (narrow(computation), computation))):
         np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_one_token_is_computed_through_a_layer_that_flattens_its_batch():
+    def run(x, weights):
+        return hlo.tanh((x.reshape((30, 8)) @ weights).reshape((3, 10, 4)))[:, :1]
+
+    computation = narrow(simplify(traced(run, *noise((3, 10, 8), (8, 4)))))
+    assert [op.size for op in computation.ops if op.name == "dot"] == [3 * 4]

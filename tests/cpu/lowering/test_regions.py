@@ -139,3 +139,13 @@ def test_attention_needs_memory_in_step_with_any_length():
     workspace = compile_program(program, Options().target, 2).workspace_bytes
     sizes = {x: 4 if x.name == "b" else 10_000 for x in workspace.symbols}
     assert workspace.evaluate(sizes) < 10_000 * 2000
+
+
+def test_work_behind_a_shared_view_is_done_once():
+    def run(x, first, second):
+        view = hlo.tanh(x @ first).reshape((4096, 70))
+        return [view @ second, hlo.reduce_max(view, 0)]
+
+    computation = with_weights(run, noise((2, 2048, 20)), noise((20, 70), (70, 3)))
+    kernels = compiled_for(computation).kernels
+    assert sum(any("tanh(" in line for line in kernel.ops) for kernel in kernels) == 1

@@ -119,7 +119,13 @@ class _Chooser:
         """Arrays that fusion will make from much smaller ones, and never store."""
         self.patterns: set[Value] = set()
         """Those that cost little to make again, such as masks, and that cannot be kept."""
+        self.swollen: set[Value] = set()
+        """Products that outgrow their operands, and what is made from those at their size."""
         for op in self.ops:
+            if _outgrows_its_operands(op) or any(
+                x in self.swollen and x.size == op.size for x in op.operands if not _is_tuple(op)
+            ):
+                self.swollen.add(op)
             if self._is_virtual(op):
                 self.virtual.add(op)
                 if self._is_pattern(op):
@@ -198,18 +204,22 @@ class _Chooser:
         bands: _Bands = {}
         stages: list[Stage] = []
 
-        def admits(op: Value) -> bool:
-            is_ours = op is root or all(user in bands for user in self.users[op])
-            return self._is_free(op) or (is_ours and op not in self.taken)
+        owned: set[Value] = set()
+        """The ops that nothing outside needs, even through a view that the region repeats."""
 
-        def swells(op: Value) -> bool:
-            return bool(op.symbols) and degree(op.size) > degree(root.size)
+        def is_ours(op: Value) -> bool:
+            return op is root or owned.issuperset(self.users[op])
+
+        def admits(op: Value) -> bool:
+            return self._is_free(op) or (is_ours(op) and op not in self.taken)
 
         for op, band, needs in self._walk(root, Band(axis), admits):
             bands[op] = band
+            if is_ours(op):
+                owned.add(op)
             if _is_stage(op) or (op is root and not _ends_an_epilogue(root)):
                 stages.append(self._stage(op, band, needs))
-                if isinstance(op, ops.Dot) and swells(op):
+                if _outgrows_its_operands(op) and root not in self.swollen:
                     yield from self._around_a_product(root, dict(bands), stages, outer)
                     return
                 if any(x.symbols or x.operands[0].symbols for x in bands if x.operands):
@@ -219,7 +229,9 @@ class _Chooser:
                 if gain > 0 and region:
                     yield region
                 is_hopeless = gain < -sum(stage.cycles for stage in stages) / 4
-                if len(stages) == _MOST_STAGES or (is_hopeless and not swells(op.operands[0])):
+                if (len(stages) >= _MOST_STAGES or is_hopeless) and self.swollen.isdisjoint(
+                    op.operands
+                ):
                     return
 
     def _even(self, root: Value, bands: _Bands, stages: list[Stage]) -> tuple[float, _Region]:
@@ -269,7 +281,7 @@ class _Chooser:
         most: Size = ROWS_OF_A_PRODUCT
         if outer:
             fitting = self._rows_within(
-                self.target.level1_bytes // 2 // root.dtype.itemsize, row, 1
+                self.target.level2_bytes // 4 // root.dtype.itemsize, row, 1
             )
             most = greatest(fitting or 1, root.shape[axis])
         cuts = cuts_of(root.shape, [*grid], most, 1 if outer else ROWS_OF_A_PRODUCT)
@@ -364,6 +376,15 @@ class _Chooser:
             inner=form.expansion * stage.held,
             multiple=dict(zip(op.orders[2][1:], groups)).get(band.axis, 1),
         )
+
+
+def _is_tuple(op: Value) -> bool:
+    return not isinstance(op.type, ArrayType)
+
+
+def _outgrows_its_operands(op: Value) -> bool:
+    is_product = isinstance(op, ops.Dot) and bool(op.symbols)
+    return is_product and all(degree(op.size) > degree(x.size) for x in op.operands)
 
 
 def _is_stage(op: Value) -> bool:
