@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from ingot.hlo import Value, ops
+from ingot.hlo import Value, ops, s32, s64
 from ingot.hlo.sizes import Size, at_most, ceil_divide, greatest, is_static, least
 from ingot.passes.rules.algebra import number_in
 from ingot.passes.rules.sizes import fits, size_in
@@ -34,6 +35,35 @@ def counters(loop: ops.While) -> dict[int, Counter]:
                 ):
                     found[number] = Counter(start, step if isinstance(moved, ops.Add) else -step)
     return found
+
+
+def progression(index: Value, known: Mapping[int, Counter]) -> Counter | None:
+    """How an integer in a loop's body moves, given the loop's counters, modulo 2**32."""
+    match index:
+        case ops.Parameter(number):
+            return known.get(number)
+        case ops.Constant() if index.dtype.is_integer:
+            return Counter(number_in(index), 0)
+        case ops.Convert(operand) if index.dtype is s32 and operand.dtype is s64:
+            return progression(operand, known)
+        case ops.Add(lhs, rhs) | ops.Subtract(lhs, rhs) if index.dtype.bits >= 32:
+            first, second = progression(lhs, known), progression(rhs, known)
+            sign = 1 if isinstance(index, ops.Add) else -1
+            if first and second:
+                return Counter(first.start + sign * second.start, first.step + sign * second.step)
+    return None
+
+
+def order_of_writes(loop: ops.While, number: int, known: Mapping[int, Counter]) -> Counter | None:
+    """Which row of a carried array each iteration writes, if that is all that happens to it."""
+    body, array = loop.body, loop.body.parameters[number]
+    match write := body.root.operands[number]:
+        case ops.DynamicUpdateSlice(target, row, (first, *_)) if target is array:
+            is_unread = body.users[array] == [write] and body.users[write] == [body.root]
+            is_tested = loop.condition.users[loop.condition.parameters[number]]
+            if row.shape == (1, *array.shape[1:]) and is_unread and not is_tested:
+                return progression(first, known)
+    return None
 
 
 def trip_bound(loop: ops.While) -> Size | None:

@@ -8,6 +8,7 @@ from ingot import hlo
 from ingot.cpu.lowering.bitcast import lower_bitcast
 from ingot.cpu.lowering.blanks import leave_blank
 from ingot.cpu.lowering.convolution import lower_convolution
+from ingot.cpu.lowering.distribution import distribute
 from ingot.cpu.lowering.dot import lower_dot
 from ingot.cpu.lowering.layout import absorb_transposes
 from ingot.cpu.lowering.maps import share_maps
@@ -33,6 +34,8 @@ def lower(split: Split, target: Target, threads: int) -> Split:
     main = tile(share_maps(split.main, threads), fixed, target, threads)
     main = apply_winograd(main, fixed, target)
     main = simplify(hoist(scalarise(main, target), fixed))
+    if (distributed := distribute(main, target)) is not main:
+        main = simplify(hoist(simplify(distributed), fixed))
     main = absorb_transposes(simplify(_lowered(main, fixed, target)))
     split = split_again(split, simplify(hoist(main, fixed)))
     return Split(leave_blank(split.main), split.weights)

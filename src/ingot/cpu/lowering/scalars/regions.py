@@ -37,7 +37,7 @@ _SHUFFLE = 3
 _SUM_ACROSS_LANES = 10
 
 
-class _Cost(NamedTuple):
+class Cost(NamedTuple):
     """In instructions."""
 
     on_scalars: float
@@ -57,14 +57,14 @@ def scalar_ops(computation: Computation, target: Target) -> set[Value]:
     chosen = set()
     for group in {id(group): group for group in groups.values()}.values():
         members = set(group)
-        costs = [_cost(op, target) for op in group]
+        costs = [cost_of(op, target) for op in group]
         loaded = {x for op in group for x in op.operands if x not in members and _holds_data(x)}
         stored = [
             op
             for op in filter(_holds_data, group)
             if any(x not in members and x is not computation.root for x in computation.users[op])
         ]
-        costs += [_Cost(x.size / 2, 1) for x in loaded] + [_Cost(x.size, 0) for x in stored]
+        costs += [Cost(x.size / 2, 1) for x in loaded] + [Cost(x.size, 0) for x in stored]
         on_scalars, on_vectors = map(sum, zip(*costs))
         if on_scalars <= _SCALARS_PER_VECTOR * on_vectors:
             chosen |= members
@@ -99,19 +99,19 @@ def _can_split(op: Value) -> bool:
     return is_possible and not op.symbols and is_tiny(op) and all(map(is_tiny, op.operands))
 
 
-def _cost(op: Value, target: Target) -> _Cost:
+def cost_of(op: Value, target: Target) -> Cost:
     def vectors(x: Value) -> int:
         return math.ceil(x.array_type.nbytes / target.vector_bytes)
 
     match op:
         case ops.Elementwise():
             each = min(elementwise_cost(op), _DIVIDER)
-            return _Cost(op.size * each, vectors(op) * each * (2 if each == _DIVIDER else 1))
+            return Cost(op.size * each, vectors(op) * each * (2 if each == _DIVIDER else 1))
         case ops.Dot(lhs):
             depth = math.prod(hlo.pick(lhs.shape, op.lhs_contracting_dims))
-            return _Cost(op.size * depth, 2 * depth * math.prod(op.shape[:-1]) + _SUM_ACROSS_LANES)
+            return Cost(op.size * depth, 2 * depth * math.prod(op.shape[:-1]) + _SUM_ACROSS_LANES)
         case ops.Reduce(inputs):
-            return _Cost(inputs[0].size * len(inputs), _SUM_ACROSS_LANES * len(inputs))
+            return Cost(inputs[0].size * len(inputs), _SUM_ACROSS_LANES * len(inputs))
         case ops.Reshape():
-            return _Cost(0, 0)
-    return _Cost(0, _SHUFFLE * len(op.operands) * _holds_data(op) or 1)
+            return Cost(0, 0)
+    return Cost(0, _SHUFFLE * len(op.operands) * _holds_data(op) or 1)
