@@ -49,3 +49,13 @@ def test_reflections_are_applied_without_jaxlibs_handler():
     arguments, function = (normal((5, 3), "complex64"), normal((5, 5), "complex64")), jax.jit(apply)
     ours = ingot.load_hlo(function.lower(*arguments).as_text("hlo"))(*arguments)
     assert_same(list(map(jnp.asarray, ours)), function(*arguments), 1e-4)
+
+
+@pytest.mark.parametrize("shape", [(203, 4), (70, 3, 3), (2, 3)])
+def test_narrow_qr_matches_at_every_scale(shape):
+    def factor(a):
+        hard = a.at[..., 1:, 0].set(0).at[..., 0, 1].set(-0.0)
+        scaled = [jnp.linalg.qr(x * scale) for x, scale in ((a, 1e-25), (hard, 1e25))]
+        return scaled, jax.scipy.linalg.qr_multiply(a, a[..., :2].mT, mode="right")
+
+    assert_matches_jax(factor, normal(shape), tolerance=1e-4)

@@ -19,8 +19,6 @@ _SPECIAL: dict[str, Callable[[Value], Value]] = {
     "cpu_lgamma_ffi": special.lgamma,
     "cpu_digamma_ffi": lambda x: hlo.select(hlo.equal(x, 0), -1 / x, special.digamma(x)),
 }
-_UNAMBIGUOUS = ("potrf", "trsm", "getrf")
-"""The routines whose results are the same, but for rounding, whoever computes them."""
 
 
 def built_in(call: ops.CustomCall) -> Value:
@@ -50,9 +48,19 @@ def built_in(call: ops.CustomCall) -> Value:
 def is_best_generated(call: ops.CustomCall) -> bool:
     """Whether a call is built in, and either fuses or is too small to repay a library's start."""
     routine = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", call.custom_call_target)
-    if not routine or routine[1] not in _UNAMBIGUOUS:
-        return call.custom_call_target in _SPECIAL
-    return _is_small(call.arguments[0])
+    match routine and routine[1], call.arguments:
+        # These give the same results, but for rounding, whoever computes them.
+        case "potrf" | "trsm" | "getrf", (a, *_):
+            return _is_small(a)
+        case "geqrf" | "orgqr", (a, *_):
+            return _is_narrow(a)
+        case "ormqr", (a, _, c):
+            return _is_narrow(a) and _is_narrow(c) and "left = true" in call.backend_config
+    return call.custom_call_target in _SPECIAL
+
+
+def _is_narrow(a: Value) -> bool:
+    return a.size > 0 and a.shape[-1] <= small.LARGEST and a.dtype.is_float
 
 
 def _is_small(a: Value) -> bool:
@@ -141,15 +149,29 @@ def _getrf(_: _Options, a: Value) -> list[Value]:
     return [factors, pivots + 1, is_singular.astype(hlo.s32)]
 
 
+def _geqrf(_: _Options, a: Value) -> list[Value]:
+    if not _is_narrow(a):
+        return list(linalg.reflections(a))
+    packed, taus = small.across_lanes(small.reflections, a)
+    return [packed, taus[..., 0]]
+
+
+def _reflected(packed: Value, taus: Value, x: Value, inverse: bool) -> Value:
+    if not (_is_narrow(packed) and _is_narrow(x) and taus.size):
+        return apply_reflections(packed, taus, x, inverse)
+    function = functools.partial(small.apply_reflections, inverse=inverse)
+    return small.across_lanes(function, packed, taus[..., None], x)[0]
+
+
 def _ormqr(options: _Options, packed: Value, taus: Value, c: Value) -> list[Value]:
     is_inverse = options["transpose"] == "true"
     if options["left"] == "true":
-        return [apply_reflections(packed, taus, c, is_inverse)]
-    return [matrices.adjoint(apply_reflections(packed, taus, matrices.adjoint(c), not is_inverse))]
+        return [_reflected(packed, taus, c, is_inverse)]
+    return [matrices.adjoint(_reflected(packed, taus, matrices.adjoint(c), not is_inverse))]
 
 
 def _orgqr(_: _Options, packed: Value, taus: Value) -> list[Value]:
-    return [linalg.product_of_reflections(packed, taus, packed.shape[-1])]
+    return [_reflected(packed, taus, matrices.identity(packed.shape, packed.dtype), False)]
 
 
 def _syevd(options: _Options, a: Value) -> list[Value]:
@@ -171,7 +193,7 @@ _LAPACK: dict[str, tuple[Sequence[int], Callable[..., list[Value]]]] = {
     "potrf": ([2], _potrf),
     "trsm": ([2, 2], _trsm),
     "getrf": ([2], _getrf),
-    "geqrf": ([2], lambda _, a: list(linalg.reflections(a))),
+    "geqrf": ([2], _geqrf),
     **dict.fromkeys(["orgqr", "ungqr"], ([2, 1], _orgqr)),
     **dict.fromkeys(["ormqr", "unmqr"], ([2, 1, 2], _ormqr)),
     **dict.fromkeys(["syevd", "heevd"], ([2], _syevd)),
