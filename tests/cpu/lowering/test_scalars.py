@@ -70,3 +70,21 @@ def test_the_code_gives_the_interpreters_results(step):
 def test_elementwise_work_and_larger_matrices_keep_their_vectors(step, shape):
     before = simplify(traced(in_a_loop(step), *noise(shape)))
     assert carried(scalarise(before, TARGETS[0])) == [shape]
+
+
+@pytest.mark.parametrize("at", [-3, 1, 2, 7])
+def test_scalars_are_looked_up_by_selects(at):
+    def function(x, at):
+        def step(i, x):
+            y = product(x)
+            rows = hlo.take(y, hlo.stack([at, i, at - 1], 0), 0)
+            return rows + hlo.dynamic_slice_axis(y, 1, at, 1)
+
+        return hlo.for_loop(0, 9, step, [x])
+
+    arguments = *noise((3, 3), dtype=np.float64), np.int32(at)
+    before = simplify(traced(function, *arguments))
+    after = scalarise(before, TARGETS[0])
+    (loop,) = (op for op in after.ops if isinstance(op, ops.While))
+    assert not any(isinstance(op, ops.Gather | ops.DynamicSlice) for op in loop.body.ops)
+    assert_close(*(hlo.interpret(x, *arguments)[0] for x in (after, before)), ulps=1e4)

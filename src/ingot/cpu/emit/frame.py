@@ -27,6 +27,8 @@ _LONGEST_INLINED = 1500
 """In cycles. A shorter kernel would notice the call, and gains from keeping arrays in registers."""
 _LARGEST_FUNCTION = 6000
 _MOST_STACK_SLOTS = 256
+_ALLOWANCE_FOR_SCALARS = 12
+"""Both limits spare LLVM, but the scalars of a loop gain most from registers and cost least."""
 _GAP = 8192
 _SCRATCH, _PITCH, _STATUS = "scratch", "pitch", "status"
 
@@ -133,7 +135,9 @@ class Frame:
 
     def has_registers_for(self, size: int) -> bool:
         is_small = is_static(size) and size <= REGISTER_SIZED
-        return is_small and self.code.stack_slots < _MOST_STACK_SLOTS
+        is_hot_scalar = is_small and size <= 8 and self.repeats > 1
+        most = _MOST_STACK_SLOTS * (_ALLOWANCE_FOR_SCALARS if is_hot_scalar else 1)
+        return is_small and self.code.stack_slots < most
 
     def reserve(self, size: int) -> Pointer:
         """Memory on the stack, whence it can move to registers, or else in the arena."""
@@ -181,7 +185,9 @@ class Frame:
         cycles = int(cycles) if isinstance(cycles, float) else cycles
         self.unit.cycles += self.arena.bound(cycles) * math.ceil(self.repeats)
         with self.arena.released_after():
-            if tasks == 1 and hint(cycles) <= _LONGEST_INLINED and code.size < _LARGEST_FUNCTION:
+            is_hot_scalar = self.repeats > 1 and not any(x.rank for x in kernel.outputs)
+            most = _LARGEST_FUNCTION * (_ALLOWANCE_FOR_SCALARS if is_hot_scalar else 1)
+            if tasks == 1 and hint(cycles) <= _LONGEST_INLINED and code.size < most:
                 with code.region():
                     values = Expression(code, kernel.members, arrays)
                     write(Task(code, values, None, self.arena, lambda: self.status))

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from ingot import hlo
 from ingot.cpu.lowering.scalars.elements import Elements, on_elements
+from ingot.cpu.lowering.scalars.lookups import select_in_registers
 from ingot.cpu.lowering.scalars.regions import is_tiny, scalar_ops
 from ingot.cpu.target import Target
 from ingot.hlo import ArrayType, Computation, Value, ops
@@ -43,7 +44,8 @@ def scalarise(computation: Computation, target: Target, is_in_loop: bool = False
             new[old] = arrays[0] if isinstance(op.type, ArrayType) else hlo.make_tuple(arrays)
         inherit_origin(new[old], op)
     kept = tuple(effects[effect] for effect in computation.effects)
-    return dataclasses.replace(computation, root=new[computation.root], effects=kept)
+    result = dataclasses.replace(computation, root=new[computation.root], effects=kept)
+    return select_in_registers(result) if chosen else result
 
 
 def _split_loop(loop: ops.While, target: Target) -> tuple[Value, Value]:
@@ -80,7 +82,8 @@ def _with_scalar_parameters(computation: Computation, split: Collection[int]) ->
         return computation
     old = computation.parameters
     new = [ops.Parameter(number, x.type) for number, x in enumerate(_spread(old, split))]
-    return with_parameters(computation, new, dict(zip(old, _gathered(old, split, new))))
+    joined = dict(zip(old, _gathered(old, split, new)))
+    return select_in_registers(with_parameters(computation, new, joined))
 
 
 def _spread(arrays: Iterable[Value], split: Collection[int]) -> list[Value]:

@@ -33,7 +33,7 @@ class Elements(NamedTuple):
             numbers = hlo.evaluate(array).ravel()
             return Elements([ops.Constant(np.asarray(x)) for x in numbers], array.shape)
         if isinstance(array, ops.Broadcast):
-            return _moved(array, [Elements.of(array.operand)])
+            return moved(array, [Elements.of(array.operand)])
         flat = array.reshape([array.size])
         scalars = Elements.joined_in(array) or [
             ops.Reshape(ops.Slice(flat, (at,), (at + 1,), (1,)), ()) for at in range(array.size)
@@ -71,18 +71,18 @@ def on_elements(op: Value, operands: Sequence[Elements], target: Target) -> list
             return [_dot(op, operands[0], operands[1], target)]
         case ops.Reduce():
             return _reduce(op, operands)
-    return [_moved(op, operands)]
-
-
-def _moved(op: Value, operands: Sequence[Elements]) -> Elements:
-    """An op that only moves elements is evaluated on their numbers."""
     count = {ops.Gather: 1, ops.DynamicUpdateSlice: 2}.get(type(op), len(operands))
+    return [moved(op, operands[:count], [*map(hlo.evaluate, op.operands[count:])])]
+
+
+def moved(op: Value, operands: Sequence[Elements], indices: Sequence[np.ndarray] = ()) -> Elements:
+    """An op that only moves elements is evaluated on their numbers."""
     scalars: list[Value] = []
     numbered = []
-    for operand in operands[:count]:
+    for operand in operands:
         numbered.append(len(scalars) + np.arange(len(operand.scalars)).reshape(operand.shape))
         scalars += operand.scalars
-    places = op.evaluate(*numbered, *map(hlo.evaluate, op.operands[count:]))
+    places = op.evaluate(*numbered, *indices)
     return Elements([scalars[at] for at in np.ravel(places)], op.shape)
 
 
