@@ -129,12 +129,12 @@ def _trsm(options: _Options, a: Value, b: Value) -> list[Value]:
     if (options["trans_x"] != "N") == is_left:
         a, lower = matrices.transpose(a), not lower
     b = b if is_left else matrices.transpose(b)
-    form = {"lower": lower, "unit_diagonal": options["diag"] == "U"}
+    is_unit = options["diag"] == "U"
     hlo.triangular_solve(a, b)  # Its shape rule checks the arguments.
     if _is_small(a):
-        (x,) = small.across_lanes(functools.partial(small.substitute, **form), a, b)
+        (x,) = small.across_lanes(lambda a, b: small.substitute(a, b, lower, is_unit), a, b)
     else:
-        x = linalg.triangular_solve(a, b, lower=lower, unit_diagonal=form["unit_diagonal"])
+        x = linalg.triangular_solve(a, b, lower=lower, unit_diagonal=is_unit)
     return [x if is_left else matrices.transpose(x)]
 
 

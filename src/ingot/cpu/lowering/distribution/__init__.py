@@ -42,8 +42,8 @@ class _Writer:
 
     def __init__(self, graph: Dependences, stages: dict[Value, int]) -> None:
         self.graph, self.stages, self.count = graph, stages, graph.iterations
-        loop, streams = graph.loop, [*graph.stacks.values(), *graph.loads.values()]
-        self.step = -1 if sum(stream.step for stream in streams) < 0 else 1
+        loop, steps = graph.loop, [step for _, step in graph.stacks.values()]
+        self.step = -1 if sum(steps) + sum(x.step for x in graph.loads.values()) < 0 else 1
         self.captured = dict(zip(loop.body.parameters[len(loop.state) :], loop.captures))
         self.wide = self.captured | self._counters(self._turned(hlo.iota(hlo.s64, [self.count])))
         """Values with the places along a last axis, which invariant ones lack."""
