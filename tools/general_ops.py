@@ -26,6 +26,7 @@ import numpy as np
 
 import ingot
 from ingot.api.generalising import Signature
+from ingot.api.plans import Plan
 from ingot.hlo.sizes import Condition, Guards
 from ingot.runtime import executable
 
@@ -58,10 +59,16 @@ def load(case):
 
 
 def resized(arrays, places, size):
-    """Arrays with another size in some places. Elements repeat, so indices stay as they were."""
-    arrays = list(arrays)
+    """Arrays with another size in some places.
+
+    Integers repeat, so that indices stay valid. Floats are varied, or matrices would be singular.
+    """
+    arrays, generator = list(arrays), np.random.default_rng(0)
     for position, axis in places:
-        arrays[position] = arrays[position].take(range(size), axis, mode="wrap")
+        array = arrays[position].take(range(size), axis, mode="wrap")
+        if array.dtype.kind in "fc":
+            array *= generator.uniform(0.5, 1, array.shape).astype(array.dtype)
+        arrays[position] = array
     return arrays
 
 
@@ -69,7 +76,8 @@ def is_accepted(function, arrays):
     if any(array.size > MOST_ELEMENTS for array in arrays):
         return False
     try:
-        function.entry.plan(Signature.of(arrays)).probe()
+        plan = function.entry.plan(Signature.of(arrays))
+        _ = plan.probe() or plan(*arrays)
     except ingot.Error:
         return False
     return True
@@ -137,7 +145,7 @@ def obstacles(case):
         for axis, size in enumerate(array.shape)
         if size > 1
     }
-    if not (free := dict(free_dimensions(function, arrays, sizes))):
+    if not (free := dict(free_dimensions(load(case), arrays, sizes))):
         return None
     with noting_guards(askers := {}):
         code = function.entry(arrays, frozenset(sizes))
@@ -146,6 +154,9 @@ def obstacles(case):
         return {"translation for symbolic sizes fails"}
     compare(results, [*map(suite.decode, case["outputs"])], arrays)
 
+    if isinstance(code, Plan):  # A size that a stage finds becomes a symbol once it has varied.
+        for places in free:
+            outcome(code.attempt, resized(arrays, places, 2 * sizes[places[0]]))
     served, reasons = [], set()
     with mock.patch.object(executable, "image_of", side_effect=NeedsCompile):
         for places, choices in free.items():

@@ -22,7 +22,7 @@ def map_chunks(
     runs first, so that where two overlap it is the one in its own place that counts.
     """
     rows, size = arrays[0].shape[axis], sum(x.array_type.nbytes for x in arrays)
-    if not is_static(size):
+    if not is_static(size, rows):
         return function(*arrays)
     height = least << max((CHUNK_BYTES * rows // max(size * least, 1)).bit_length() - 1, 0)
     if rows < 2 * height or not size:

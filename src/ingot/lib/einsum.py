@@ -8,6 +8,7 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, pick, s32
 from ingot.hlo.sizes import same
+from ingot.lib.indexing import strided
 from ingot.lib.precision import widen
 
 Label: TypeAlias = str | int
@@ -96,7 +97,9 @@ def _diagonal(term: _Term) -> _Term:
         others = hlo.other_axes(value.rank, axes)
         size = value.shape[axes[0]]
         square = hlo.transpose(value, [*others, *axes])
-        value = square.reshape([*pick(value.shape, others), size * size])[..., :: size + 1]
+        value = strided(
+            square.reshape([*pick(value.shape, others), size * size]), 0, size + 1, size
+        )
         labels = [*(labels[axis] for axis in others), repeated[0]]
     return _Term(value, labels)
 

@@ -32,6 +32,9 @@ COLUMNS = 32
 
 def fft(x: Value, fft_type: str, lengths: Sequence[int]) -> Value:
     """What `hlo.fft` computes, in simpler ops."""
+    # The radices depend on the lengths, so only the batch may vary.
+    lengths, batch = [*map(int, lengths)], x.shape[: x.rank - len(lengths)]
+    x = x.reshape([*batch, *map(int, x.shape[len(batch) :])])
     result = hlo.fft(x, fft_type, lengths)
     if hlo.is_empty(result):
         return hlo.full_like(result, 0)

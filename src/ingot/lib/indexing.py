@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ingot import hlo
 from ingot.hlo import DType, Value, s32, s64
-from ingot.hlo.sizes import greatest, least, presume_at_most
+from ingot.hlo.sizes import greatest, is_static, least, presume_at_most
 
 Combiner = Callable[[Value, Value], Value]
 
@@ -79,6 +79,13 @@ def scatter_rows(x: Value, rows: Value, updates: Value, combiner: Combiner = ove
 def take_rows(x: Value, rows: Value) -> Value:
     """`x[rows]`, clamped. An empty `x` gives zeros."""
     return gather_nd(x, rows[..., None])
+
+
+def strided(x: Value, start: int, step: int, count: int) -> Value:
+    """`count` elements of the last axis, `step` apart. A slice's stride could not be symbolic."""
+    if is_static(step):
+        return x[..., start::step][..., :count]
+    return hlo.take(x, hlo.iota(index_type(x.shape[-1]), [count]) * step + start, -1)
 
 
 def histogram(bins: Value, count: int, dtype: DType) -> Value:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -26,6 +27,7 @@ Size: TypeAlias = int
 MOST = 1 << 30
 """The most that a symbol can be unless it says otherwise, so that its indices fit in s32."""
 
+_SAMPLE_COUNT = 6
 _REMEMBERED = 1 << 14
 
 _Result = TypeVar("_Result")
@@ -62,6 +64,14 @@ class Atom:
     def symbols(self) -> frozenset[Symbol]:
         return symbols_in(self.operands)
 
+    @cached_property
+    def samples(self) -> tuple[int, ...]:
+        """Its values at a few points. A counterexample spares the search for a proof."""
+        return tuple(map(self.at_point, *map(_samples, self.operands)))
+
+    def at_point(self, *operands: int) -> int:
+        raise NotImplementedError
+
     @staticmethod
     def apply(*operands: Size) -> Size:
         raise NotImplementedError
@@ -81,6 +91,12 @@ class Symbol(Atom):
     def symbols(self) -> frozenset[Symbol]:
         return frozenset([self])
 
+    @cached_property
+    def samples(self) -> tuple[int, ...]:
+        mixed = zlib.crc32(self.name.encode())
+        steps = 0, 1, mixed % 4, mixed % 61, mixed % 1021, MOST * (mixed >> 8 & 1)
+        return tuple(min(self.low + n, most) for n, most in zip(steps, _samples(self.bound)))
+
     @property
     def size(self) -> Symbolic:
         return Symbolic({(self,): 1})
@@ -92,6 +108,9 @@ class Quotient(Atom):
     @staticmethod
     def apply(*operands: Size) -> Size:
         return operands[0] // operands[1]
+
+    def at_point(self, *operands: int) -> int:
+        return operands[0] // max(operands[1], 1)
 
     def __init__(self, dividend: Size, divisor: Size) -> None:
         divisors = max(_low(divisor), 1), max(_high(divisor), 1)
@@ -111,6 +130,9 @@ class Extreme(Atom):
         text = f"{self.choose.__name__}({','.join(map(str, operands))})"
         numbers = (self.choose(map(part, operands)) for part in (_low, _middle, _high))
         super().__init__(text, operands, *numbers)
+
+    def at_point(self, *operands: int) -> int:
+        return self.choose(operands)
 
 
 class Minimum(Extreme):
@@ -502,6 +524,14 @@ def _high(size: Size) -> int:
     return size.range[1] if isinstance(size, Symbolic) else size
 
 
+def _samples(size: Size) -> list[int]:
+    totals = [0] * _SAMPLE_COUNT
+    for monomial, factor in _terms(size).items():
+        products = map(math.prod, zip([factor] * _SAMPLE_COUNT, *(x.samples for x in monomial)))
+        totals = [*map(operator.add, totals, products)]
+    return totals
+
+
 def _terms(size: Size) -> Terms:
     return size.terms if isinstance(size, Symbolic) else {(): size} if size else {}
 
@@ -600,7 +630,7 @@ def _at_most(a: Size, b: Size) -> bool:
 def _is_proved(key: _Key) -> bool:
     """Whether a size is never negative. Each step puts an estimate in place of one atom."""
     size = key.size
-    if size.range[0] >= 0 or size.hint < 0:
+    if size.range[0] >= 0 or size.hint < 0 or min(_samples(size)) < 0:
         return size.range[0] >= 0
     atom = max(size.atoms, key=lambda x: (x.depth, _splits_exactly(size, x), x.text))
     factor, rest = _factored(size, atom)

@@ -39,6 +39,8 @@ class _Geometry:
 
     def image_gradient(self, sizes: Sizes, filters: Value, gradient: Value) -> Value:
         shape = read_sizes("input_sizes", sizes, self.layout.rank)
+        # It runs in phases, each with its own share of the taps.
+        filters = filters.reshape([*map(int, filters.shape[:-2]), *filters.shape[-2:]])
         grouped, window, groups, result_shape = self._plan(shape, filters.shape)
         require_shape(gradient, result_shape, "the gradient")
         return convolution.image_gradient(

@@ -14,8 +14,8 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Shape, Value, s32, s64
-from ingot.hlo.sizes import greatest, is_static, least
-from ingot.lib.indexing import index_type, positions
+from ingot.hlo.sizes import greatest, least
+from ingot.lib.indexing import strided
 from ingot.tf.kernels.operands import (
     as_integer,
     as_integers,
@@ -72,7 +72,7 @@ class _Band:
         flat = matrices.reshape([*batch, self.rows * self.columns])
         if self.low == self.high:
             start = self.low if self.low >= 0 else -self.low * self.columns
-            return _every(flat, start, self.columns + 1, self.longest)
+            return strided(flat, start, self.columns + 1, self.longest)
         diagonal = self.high - hlo.iota(s32, self.packed_shape, 0)
         places = hlo.iota(s32, self.packed_shape, 1) - self._indent(diagonal)
         row, column = places - hlo.minimum(diagonal, 0), places + hlo.maximum(diagonal, 0)
@@ -87,13 +87,6 @@ class _Band:
         )
         is_right = ((diagonal >= 0) & above) | ((diagonal <= 0) & below)
         return hlo.select(is_right, self.longest - length, 0)
-
-
-def _every(x: Value, start: int, step: int, count: int) -> Value:
-    """`count` elements of the last axis, `step` apart. A slice's stride must be constant."""
-    if is_static(step):
-        return x[..., start::step][..., :count]
-    return hlo.take(x, positions(count).astype(index_type(x.shape[-1])) * step + start, -1)
 
 
 def _diagonal_range(k: np.ndarray | None) -> tuple[int, int]:
@@ -204,4 +197,4 @@ def diag_part(x: Value) -> Value:
     half = x.shape[: x.rank // 2]
     if not half or x.shape != half * 2:
         raise Error(f"the shape must be the same sizes twice over, but is {list(x.shape)}")
-    return _every(x.reshape([x.size]), 0, math.prod(half) + 1, math.prod(half)).reshape(half)
+    return strided(x.reshape([x.size]), 0, math.prod(half) + 1, math.prod(half)).reshape(half)

@@ -41,7 +41,10 @@ def _real_transform(x: Value, fft_type: str, lengths: Shape, needed: Shape) -> V
 
 @kernel("FFT", "FFT2D", "FFT3D", "IFFT", "IFFT2D", "IFFT3D")
 def complex_fft(context: Context, x: Value) -> Value:
-    return hlo.fft(x, context.op.rstrip("23D"), x.shape[-_axis_count(context, x) :])
+    lengths = [*map(int, x.shape[-_axis_count(context, x) :])]
+    return hlo.fft(
+        x.reshape([*x.shape[: -len(lengths)], *lengths]), context.op.rstrip("23D"), lengths
+    )
 
 
 @kernel("RFFT", "RFFT2D", "RFFT3D")
