@@ -349,8 +349,15 @@ class _Chooser:
         needs = operand_bands(op, band)
         if needs and isinstance(op, ops.Dot):  # Weights are packed whole, ahead of the calls.
             cuts_weights = any(part and x in self.invariants for x, part in zip(op.operands, needs))
-            return None if cuts_weights else needs
+            return None if cuts_weights or self._is_bound_by_weights(op) else needs
         return needs
+
+    def _is_bound_by_weights(self, op: ops.Dot) -> bool:
+        """Threads had better share out such weights than each read them all."""
+        weights = sum(x.array_type.nbytes for x in op.operands if x in self.invariants)
+        is_large = at_most(self.target.level2_bytes // 4, weights)
+        uses = op.size * int(_depth(op)) * op.dtype.itemsize
+        return self.threads > 1 and is_large and at_most(uses, weights * 8 * self.threads)
 
     def _stage(self, op: Value, band: Band, needs: _Needs) -> Stage:
         lanes, rows = self.target.lanes(op.dtype), hint(op.shape[band.axis])

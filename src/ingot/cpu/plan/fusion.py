@@ -134,7 +134,7 @@ class _Fuser:
             return False
         if max(demand.depth for demand in demands) > DEEPEST_EXPRESSION:
             return True
-        if op.operands[0] in self.overwritten and _size(op) < _size(op.operands[0]):
+        if op.operands[0] in self.overwritten and _is_small_part(op):
             return True  # Reading a part early lets the whole be updated in place.
         if isinstance(op, VIEWS):
             return False
@@ -211,6 +211,12 @@ class _Fuser:
         picks = {x.index: x for x in self.users.get(op, ()) if isinstance(x, ops.GetTupleElement)}
         elements = (picks.get(at, element) for at, element in enumerate(op))
         return [result for element in elements for result in self._results(element)]
+
+
+def _is_small_part(op: Value) -> bool:
+    """Whether copying it costs far less than copying the array that it is read from."""
+    part, whole = _size(op), _size(op.operands[0])
+    return part < whole and (4 * part <= whole or part <= 1024)
 
 
 def _behind_slices(op: Value) -> Value:
