@@ -329,8 +329,10 @@ class _Chooser:
                 end, order = user, user.dimensions
 
         def admits(op: Value) -> bool:
-            is_lone_lookup = isinstance(op, ops.Gather) and len(self.users[op]) == 1
-            return op in inner or self._is_free(op) or is_lone_lookup
+            match op, self.users[op]:
+                case (ops.Gather(), [_]) | (ops.Concatenate(), [ops.Dot()]):
+                    return True
+            return op in inner or self._is_free(op)
 
         cuts: dict[Cut, _Bands] = {}
         used: set[tuple[Value, int]] = set()
