@@ -129,6 +129,7 @@ def _pool(built: Object) -> Iterator[str]:
             f"/* A call uses up to {built.threads} threads of a pool, or only its own given NULL.\n"
             " * Models can share a pool. After fork(), the child must first call after_fork. */\n"
             f"ingot_pool *{pool}_create(void);\n"
+            f"void {pool}_limit(ingot_pool *pool, int64_t threads); /* Before its first use. */\n"
             f"void {pool}_destroy(ingot_pool *pool);\n"
             f"void {pool}_after_fork(ingot_pool *pool);"
         )

@@ -108,6 +108,7 @@ class Compiler:
             assemble=keep,
             example=example,
             precision=self.precision,
+            layout=self.variants[0],
         )
         region = replace(version.region, guards=compiled.guards, example=example)
         weights = map(self.constants.add, _weights(version, compiled))

@@ -36,8 +36,8 @@ class Constants:
         if self.size > _MOST_BYTES:
             raise Error(
                 f"an object cannot hold more than {_MOST_BYTES:,} bytes of weights\n"
-                "hint: each CPU and batch size may lay them out anew, so give one --cpu and a"
-                " --batch, or leave them out with --feed-variable"
+                "hint: code for other sizes may lay them out anew, so fix the sizes with --shape,"
+                " or leave the weights out with --feed-variable"
             )
         return f"getelementptr (i8, ptr {_SYMBOL}, i64 {self._offsets[digest]})"
 

@@ -13,7 +13,7 @@ from ingot.hlo.sizes import Symbol, is_static, symbols_in
 FORMAT = 1
 
 
-def describe(model: Model, symbols: Symbols, threads: int, is_cancellable: bool) -> str:
+def describe(model: Model, symbols: Symbols, threads: int) -> str:
     """JSON, as `docs/ahead-of-time.md` lays it out."""
     variables = [
         {
@@ -21,6 +21,7 @@ def describe(model: Model, symbols: Symbols, threads: int, is_cancellable: bool)
             **_typed(variable.type, []),
             "offset": offset,
             "written": variable.is_written,
+            "internal": variable.is_internal,
             "unseeded": variable.is_unseeded,
         }
         for variable, offset in zip(model.variables, model.offsets)
@@ -28,7 +29,6 @@ def describe(model: Model, symbols: Symbols, threads: int, is_cancellable: bool)
     description = {
         "format": FORMAT,
         "threads": threads,
-        "cancellable": is_cancellable,
         "variables": variables,
         "variables_bytes": model.offsets[-1],
         "signatures": list(map(_signature, model.signatures, symbols.runs)),

@@ -68,7 +68,14 @@ def freeze(
     kept = list(dict.fromkeys([*fed_keys, *written]))
     names = {key: name for name, key in keys.items()}
     variables = tuple(
-        Kept(names.get(x, x), store.read(x), x in written, x in fed_keys, x in store.unseeded)
+        Kept(
+            names.get(x, x),
+            store.read(x),
+            x in written,
+            x in fed_keys,
+            is_internal=x in store.node_states,
+            is_unseeded=x in store.unseeded,
+        )
         for x in kept
     )
     return Model(tuple(source.signature(kept, store.variables) for source in sources), variables)

@@ -99,6 +99,8 @@ class Kept:
     is_written: bool
     is_fed: bool
     """Whether the user asked for it. The others are kept only because some signature writes."""
+    is_internal: bool = False
+    """Whether it is what a node keeps for itself, and none of the model's own variables."""
     is_unseeded: bool = False
     """Whether it is the state of a random op that has no seed, and so may start as any bytes."""
 

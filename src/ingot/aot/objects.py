@@ -100,10 +100,7 @@ def _export_c_api(entries: Entries, symbols: Symbols) -> None:
         entries.export_typed(signature, run)
         if not signature.is_fixed:
             entries.export_measure(signature, measure)
-    is_cancellable = any(routine.compiled.is_cancellable for routine in compiler.routines)
-    entries.export_text(
-        symbols.describe, describe(model, symbols, compiler.threads, is_cancellable)
-    )
+    entries.export_text(symbols.describe, describe(model, symbols, compiler.threads))
     entries.export_call_sizes(symbols.call_sizes)
     entries.export_call(symbols.call)
 

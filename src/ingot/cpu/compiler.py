@@ -43,11 +43,13 @@ def compile_program(
     assemble: Callable[[Module], bytes] = object_code,
     example: Mapping[Symbol, int] | None = None,
     precision: Precision = FLOAT32,
+    layout: Target | None = None,
     meanwhile: Callable[[Computation, tuple[int, ...]], None] | None = None,
 ) -> abi.Compiled:
     """Compile for at most `threads` threads. A build that `is_timed` counts each kernel's ticks.
 
     The code serves at least the sizes in `example`, which are by default the symbols' hints.
+    With a `layout`, the weights are laid out as for that CPU, so that both can share them.
 
     Given `meanwhile`, another thread assembles the code in parts as it is written. While that
     finishes, `meanwhile` gets the result's `prepare` and `prepared_from`.
@@ -58,7 +60,11 @@ def compile_program(
     module = PartedModule(target, lambda text: parts.add([text])) if meanwhile else Module(target)
     unit = Unit(module, threads, is_timed, given)
     with parts, guards.recording(), equal_only_if_proved():
-        split = lower(optimise(program, narrowing_for(precision, target)), target, threads)
+        split = lower(
+            optimise(program, narrowing_for(precision, target)),
+            target.shaped_as(layout or target),
+            threads,
+        )
         workspace_bytes = _emit_program(unit, program, split, entry)
         is_general = given or program.has_result_sizes
         measure = f"{entry}_measure" if is_general else ""

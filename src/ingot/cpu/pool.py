@@ -1,6 +1,7 @@
 """Generates the thread pool of `abi.py`, over nothing but POSIX threads.
 
     Pool* ingot_pool_create(void);       Null if there is no memory. Threads start when needed.
+    void ingot_pool_limit(Pool*, int64); Sets the most threads for any run.
     void ingot_pool_destroy(Pool*);
     void ingot_pool_after_fork(Pool*);   To call in the child, which has none of the threads.
 
@@ -64,7 +65,8 @@ class _Pool(Structure):
         ("workers", c_int64),
         ("runs", c_int64),
         ("allocation", c_void_p),
-        ("unused", c_char * (_LINE - 40)),
+        ("limit", c_int64),
+        ("unused", c_char * (_LINE - 48)),
         ("lanes", _Lane),  # The caller's, and then the workers'.
     )
 
@@ -85,7 +87,12 @@ def define_pool(module: Module, prefix: str = "ingot_pool") -> list[str]:
     pool = Record(code, _Pool, code.parameters[0])
     pool["is_busy"] = pool["workers"] = 0
     code.finish(after_fork, is_exported=True)
-    return [create, destroy, after_fork]
+    code = Code(module, [None, s64])
+    Record(code, _Pool, code.parameters[0])["limit"] = code.minimum(
+        code.parameters[1], MOST_THREADS
+    )
+    code.finish(f"{prefix}_limit", is_exported=True)
+    return [create, destroy, after_fork, f"{prefix}_limit"]
 
 
 def _lanes(pool: Record) -> Record:
@@ -186,7 +193,7 @@ def _emit_run(module: Module, drain: Register, worker: Register) -> Register:
     address, task, context, tasks, most_threads = code.parameters
     pool, zero = Record(code, _Pool, address), code.constant(0, s64)
     lanes = _lanes(pool)
-    threads = code.minimum(code.minimum(most_threads, tasks), MOST_THREADS)
+    threads = code.minimum(code.minimum(most_threads, tasks), pool["limit"])
 
     def run_alone_if(condition: Register) -> None:
         with code.when(condition, is_rare=True):
@@ -286,6 +293,7 @@ def _export_create(module: Module, symbol: str, run: Register) -> None:
     padding = -code.cast("ptrtoint", allocation, s64) & (_LINE - 1)
     pool = Record(code, _Pool, code.offset(allocation, padding))
     pool["run"], pool["allocation"] = run, allocation
+    pool["limit"] = MOST_THREADS
     code.return_(pool.address)
     code.finish(symbol, is_exported=True)
 

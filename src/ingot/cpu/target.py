@@ -26,6 +26,8 @@ class Target:
     level1_bytes: int = 32 << 10
     level2_bytes: int = 512 << 10
     """The data caches of one core."""
+    stands_for: Target | None = None
+    """A CPU whose registers it claims to have, so that lowering lays out weights as for that."""
 
     @property
     def architecture(self) -> str:
@@ -34,10 +36,14 @@ class Target:
 
     @property
     def vector_bytes(self) -> int:
+        if self.stands_for:
+            return self.stands_for.vector_bytes
         return 64 if self.has_masks else 32 if "avx" in self.features else 16
 
     @property
     def registers(self) -> int:
+        if self.stands_for:
+            return self.stands_for.registers
         return 32 if self.has_masks or self.architecture == "aarch64" else 16
 
     @property
@@ -69,6 +75,11 @@ class Target:
     @property
     def pointer_bytes(self) -> int:
         return 4 if self.architecture == "wasm32" else 8
+
+    def shaped_as(self, other: Target) -> Target:
+        """With its own instructions, and the other's registers and caches. It serves to lower."""
+        caches = other.level1_bytes, other.level2_bytes
+        return Target(self.triple, self.cpu, self.features, *caches, stands_for=other)
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

@@ -17,13 +17,20 @@ if TYPE_CHECKING:
     from ingot.api.functions import GraphFunction
     from ingot.api.models import Model
 
-_LARGE_BYTES = 50_000_000
-
 
 @click.command("build")
 @source_options
-@click.option("--output", "-o", "prefix", required=True, metavar="PREFIX", help="Gives PREFIX.h.")
-@click.option("--kind", type=click.Choice(["object", "static", "shared"]), default="object")
+@click.option(
+    "--output",
+    "-o",
+    "prefix",
+    required=True,
+    metavar="PREFIX",
+    help="Gives PREFIX.h, or names a wheel's module.",
+)
+@click.option(
+    "--kind", type=click.Choice(["object", "static", "shared", "python"]), default="object"
+)
 @click.option("--name", help="What every C name starts with. By default, the end of PREFIX.")
 @click.option("--signature", "-s", "signatures", multiple=True, help="Repeat it for several.")
 @fixed_shape_options
@@ -31,20 +38,23 @@ _LARGE_BYTES = 50_000_000
 @click.option("--custom-call", "custom_calls", multiple=True, help="A function that it may call.")
 @click.option("--target", help="As in linux-aarch64, macos-arm64, windows-x86_64 or wasm32.")
 @click.option("--cpu", "cpus", multiple=True, help="A CPU to have code for, or 'native'.")
-@click.option("--threads", "most_threads", default=1, help="The most threads that a call can use.")
+@click.option(
+    "--threads", "most_threads", type=int, help="The most that a call can use: 1, or 8 in a wheel."
+)
 @click.option("--linker", help="The command that links a shared library.")
+@click.option("--wheel-version", "version", help="By default, it is made from the contents.")
 def command(
     choice: Choice,
     signatures: tuple[str, ...],
     shapes: tuple[str, ...],
     variables: tuple[str, ...],
     cpus: tuple[str, ...],
-    most_threads: int,
+    most_threads: int | None,
     **options: Any,
 ) -> None:
-    """Compile a model to a C header and an object or a library."""
+    """Compile a model to a C header and an object or a library, or to a Python wheel."""
     with output.progress("Loading") as report:
-        source, functions = _load(choice, signatures)
+        source, functions = _load(choice, signatures, takes_all=options["kind"] == "python")
         ports = {port.name: port for function in functions for port in function.inputs}
         built = ingot.build(
             source,
@@ -56,22 +66,21 @@ def command(
             report=report,
             **options,
         )
-    output.show(f"{built.header}: {', '.join(built.functions)}")
+    if built.header:
+        output.show(f"{built.header}: {', '.join(built.functions)}")
     size = output.size(built.library.stat().st_size)
     output.show(f"{built.library}: {size}, with code for {', '.join(built.cpus)}")
-    if len(built.cpus) > 1 and built.weight_bytes > _LARGE_BYTES:
-        output.show_note("each CPU has its own layout of the weights; --cpu keeps just one")
 
 
 def _load(
-    choice: Choice, signatures: tuple[str, ...]
+    choice: Choice, signatures: tuple[str, ...], takes_all: bool
 ) -> tuple[Model | GraphFunction, list[GraphFunction]]:
     """What to build, and its functions."""
     if signatures and not choice.is_saved_model:
         raise Error(f"{choice.path} is not a SavedModel, so it has no signatures")
-    if signatures and not choice.is_cut:
+    if (signatures or (takes_all and choice.is_saved_model)) and not choice.is_cut:
         model = ingot.load(choice.path, choice.tags or None, cache_dir="", **choice.settings)
-        return model, [model.signatures[name] for name in signatures]
+        return model, [model.signatures[name] for name in signatures or model.signatures]
     if len(signatures) > 1:
         raise Error("--feed and --fetch cut one signature, so name only one")
     function = dataclasses.replace(choice, signature=next(iter(signatures), None)).function()
