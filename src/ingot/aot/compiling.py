@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +15,8 @@ from ingot.aot.regions import Region, Values, is_served
 from ingot.cpu.abi import Compiled
 from ingot.cpu.compiler import compile_program
 from ingot.cpu.llvm.code import Module
-from ingot.cpu.target import Target
-from ingot.hlo import Size
+from ingot.cpu.target import SharedLayout, Target
+from ingot.hlo import Size, ops
 from ingot.hlo.sizes import is_static, substitute
 from ingot.lazy import cached_property
 from ingot.precision import Precision
@@ -24,6 +25,7 @@ from ingot.runtime.weights import Weights
 
 _MOST_COMPILES = 4
 """Of one version for one CPU."""
+_SMALL_WEIGHT_BYTES, _UNSHARED_PART = 1 << 19, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,12 +110,32 @@ class Compiler:
             assemble=keep,
             example=example,
             precision=self.precision,
-            layout=self.variants[0],
+            layout=_shared_layout(version, self.variants),
         )
         region = replace(version.region, guards=compiled.guards, example=example)
         weights = map(self.constants.add, _weights(version, compiled))
         self.routines.append(Routine(version, region, modules[0], compiled, tuple(weights)))
         return self.routines[-1]
+
+
+def _shared_layout(version: Version, variants: Sequence[Target]) -> SharedLayout | None:
+    """Panels as wide as the widest vectors, and as few of them as suit the fewest registers.
+
+    A layout of its own is a little faster, so each CPU has that for the smallest weights.
+    """
+    constants = (op for op in version.program.computation.ops if isinstance(op, ops.Constant))
+    sizes = sorted(
+        [*(x.type.nbytes for x in version.frozen), *(x.literal.nbytes for x in constants)]
+    )
+    if len(variants) == 1 or sum(sizes) <= _SMALL_WEIGHT_BYTES:
+        return None
+    allowed, totals = sum(sizes) * _UNSHARED_PART, itertools.accumulate(sizes)
+    return SharedLayout(
+        vector_bytes=max(target.vector_bytes for target in variants),
+        registers=min(target.registers for target in variants),
+        level2_bytes=variants[0].level2_bytes,
+        least_bytes=next(size for size, total in zip(sizes, totals) if total > allowed),
+    )
 
 
 def _weights(version: Version, compiled: Compiled) -> list[np.ndarray]:

@@ -26,7 +26,7 @@ from ingot.cpu.lowering.lower import lower
 from ingot.cpu.lowering.precision import narrowing_for
 from ingot.cpu.plan.buffers import Destination
 from ingot.cpu.plan.steps import plan_computation
-from ingot.cpu.target import Target
+from ingot.cpu.target import SharedLayout, Target
 from ingot.hlo import Computation, Program, Size, s32, s64
 from ingot.hlo.sizes import Guards, Symbol, equal_only_if_proved, hint
 from ingot.passes.pipeline import optimise
@@ -43,13 +43,12 @@ def compile_program(
     assemble: Callable[[Module], bytes] = object_code,
     example: Mapping[Symbol, int] | None = None,
     precision: Precision = FLOAT32,
-    layout: Target | None = None,
+    layout: SharedLayout | None = None,
     meanwhile: Callable[[Computation, tuple[int, ...]], None] | None = None,
 ) -> abi.Compiled:
     """Compile for at most `threads` threads. A build that `is_timed` counts each kernel's ticks.
 
     The code serves at least the sizes in `example`, which are by default the symbols' hints.
-    With a `layout`, the weights are laid out as for that CPU, so that both can share them.
 
     Given `meanwhile`, another thread assembles the code in parts as it is written. While that
     finishes, `meanwhile` gets the result's `prepare` and `prepared_from`.
@@ -62,7 +61,7 @@ def compile_program(
     with parts, guards.recording(), equal_only_if_proved():
         split = lower(
             optimise(program, narrowing_for(precision, target)),
-            target.shaped_as(layout or target),
+            target.sharing(layout),
             threads,
         )
         workspace_bytes = _emit_program(unit, program, split, entry)

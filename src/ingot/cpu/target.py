@@ -17,6 +17,17 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class SharedLayout:
+    """A made-up CPU for which several real ones all lay out their weights, so as to share them."""
+
+    vector_bytes: int
+    registers: int
+    level2_bytes: int
+    least_bytes: int
+    """Each CPU lays out for itself a weight that is smaller than this."""
+
+
+@dataclass(frozen=True)
 class Target:
     triple: str
     cpu: str
@@ -26,8 +37,8 @@ class Target:
     level1_bytes: int = 32 << 10
     level2_bytes: int = 512 << 10
     """The data caches of one core."""
-    stands_for: Target | None = None
-    """A CPU whose registers it claims to have, so that lowering lays out weights as for that."""
+    layout: SharedLayout | None = None
+    """If given, its registers are taken to be as that says. Such a target serves only to lower."""
 
     @property
     def architecture(self) -> str:
@@ -36,14 +47,14 @@ class Target:
 
     @property
     def vector_bytes(self) -> int:
-        if self.stands_for:
-            return self.stands_for.vector_bytes
+        if self.layout:
+            return self.layout.vector_bytes
         return 64 if self.has_masks else 32 if "avx" in self.features else 16
 
     @property
     def registers(self) -> int:
-        if self.stands_for:
-            return self.stands_for.registers
+        if self.layout:
+            return self.layout.registers
         return 32 if self.has_masks or self.architecture == "aarch64" else 16
 
     @property
@@ -76,10 +87,18 @@ class Target:
     def pointer_bytes(self) -> int:
         return 4 if self.architecture == "wasm32" else 8
 
-    def shaped_as(self, other: Target) -> Target:
-        """With its own instructions, and the other's registers and caches. It serves to lower."""
-        caches = other.level1_bytes, other.level2_bytes
-        return Target(self.triple, self.cpu, self.features, *caches, stands_for=other)
+    def sharing(self, layout: SharedLayout | None) -> Target:
+        if layout is None:
+            return self
+        return dataclasses.replace(self, layout=layout, level2_bytes=layout.level2_bytes)
+
+    def for_weight(self, size: int, is_streamed: bool) -> Target:
+        """The target that decides how to lay out a weight of so many bytes."""
+        if self.layout is None or size < self.layout.least_bytes:
+            return dataclasses.replace(self, layout=None) if self.layout else self
+        # A weight that is read just once must be read in order, even by narrower vectors.
+        width = min(self.vector_bytes, 32) if is_streamed else self.vector_bytes
+        return self.sharing(dataclasses.replace(self.layout, vector_bytes=width))
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

@@ -52,9 +52,8 @@ class _Contraction:
         target: Target,
         product: Product,
     ) -> None:
-        self.kept, self.dtype, self.target, self.product = list(kept), dtype, target, product
+        self.kept, self.dtype, self.product = list(kept), dtype, product
         self.summed = [label for label in rhs.labels if label not in kept]
-        self.lanes = target.lanes(dtype)
         own = [label for label in kept if (label in lhs.labels) != (label in rhs.labels)]
         self.is_swapped = bool(own) and own[-1] in lhs.labels
         self.rows, self.columns = (rhs, lhs) if self.is_swapped else (lhs, rhs)
@@ -63,6 +62,9 @@ class _Contraction:
         self.height = self.rows.typical_size(self.row_labels)
         self.width = self.columns.typical_size(self.column_labels)
         self.depth = rhs.typical_size(self.summed)
+        weight_bytes = sum(hint(x.value.array_type.nbytes) for x in (lhs, rhs) if x.is_fixed)
+        self.target = target.for_weight(weight_bytes, is_streamed=self.height == 1)
+        self.lanes = self.target.lanes(dtype)
 
     def lower(self) -> Value:
         is_vector_shared = not self.kept or self.kept[-1] not in self.column_labels
