@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -322,9 +324,23 @@ def test_a_failed_build_leaves_the_folder_as_it_was(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_cmake_example_builds_and_runs(command, tmp_path):
-    package = f"-DIngot_DIR={command('paths', 'cmake').strip()}"
-    executable = f"-DINGOT_EXECUTABLE={os.path.dirname(sys.executable)}/ingot"
-    run("cmake", "-S", ROOT / "examples" / "cmake", "-B", tmp_path, package, executable)
-    run("cmake", "--build", tmp_path)
-    assert run(tmp_path / "classify").startswith(b"7, ")
+@pytest.mark.parametrize("emulator", [(), ("qemu-aarch64",)], ids=["native", "cross"])
+def test_the_cmake_example_finds_ingot_and_follows_the_toolchain(emulator, command, tmp_path):
+    package = tmp_path / "lib/python3/site-packages/ingot/aot/sdk/cmake"
+    shutil.copytree(command("paths", "cmake").strip(), package)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/ingot").symlink_to(Path(sys.executable).with_name("ingot"))
+    flags = [f"-DIngot_DIR={package}"]
+    if emulator:
+        run("aarch64-linux-gnu-gcc", "--version")
+        (tmp_path / "arm.cmake").write_text("""
+            set(CMAKE_SYSTEM_NAME Linux)
+            set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+            set(CMAKE_EXE_LINKER_FLAGS_INIT -static)
+            set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)""")
+        flags.append(f"-DCMAKE_TOOLCHAIN_FILE={tmp_path / 'arm.cmake'}")
+    run("cmake", "-S", ROOT / "examples" / "cmake", "-B", tmp_path / "build", *flags)
+    cache = (tmp_path / "build/CMakeCache.txt").read_text()
+    assert f"INGOT_EXECUTABLE:FILEPATH={tmp_path}/bin/ingot" in cache
+    run("cmake", "--build", tmp_path / "build")
+    assert run(*emulator, tmp_path / "build/classify").startswith(b"7, ")

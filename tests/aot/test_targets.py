@@ -133,6 +133,16 @@ def test_a_default_build_runs_on_older_processors(model, tmp_path):
     assert_as_expected(calls, called_from_c(builds, calls, emulator=emulator))
 
 
+@on_x86
+def test_the_variants_of_a_default_build_share_their_weights(tmp_path):
+    x, row, first, second = noise((20, 256), (1, 512), (256, 512), (512, 384))
+    both = with_weights(lambda x, row, a, b: (x @ a, row @ b), [x, row], [first, second])
+    builds, calls = built(tmp_path, {"layers": (both, [x, row])})
+    assert builds[0].weight_bytes < 1.01 * (first.nbytes + second.nbytes)
+    for emulator in [(), ("qemu-x86_64", "-cpu", "Haswell"), ("qemu-x86_64", "-cpu", "qemu64")]:
+        assert_as_expected(calls, called_from_c(builds, calls, emulator=emulator))
+
+
 def product():
     x, weights = noise((5, 70), (70, 40))
     return with_weights(lambda x, w: hlo.tanh(x @ w), [x], [weights]), [x]
