@@ -150,6 +150,7 @@ class Function:
         names = tuple(port["name"] for port in stated["outputs"])
         self.outputs = names if stated["named_outputs"] else None
         self._names = frozenset(port.name for port in self.inputs)
+        self._input_dtypes = [port.dtype for port in self.inputs]
         self._dtypes = [_dtype(port["dtype"]) for port in stated["outputs"]]
         self._sizes = c_int64 * (1 + sum(2 + port["slots"] for port in stated["outputs"]))
         self._addresses = c_void_p * len(self.inputs), c_void_p * len(names)
@@ -158,18 +159,21 @@ class Function:
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         if positional or named.keys() != self._names:
             named = self._by_name(positional, named)
-        arrays = [port.convert(named[port.name]) for port in self.inputs]
+        arrays = [named[port.name] for port in self.inputs]
+        for at, (x, dtype) in enumerate(zip(arrays, self._input_dtypes)):
+            if not (type(x) is np.ndarray and x.dtype is dtype and x.flags.carray):
+                arrays[at] = self.inputs[at].convert(x)
         shapes = tuple([array.shape for array in arrays])
         try:
-            results = self._run(arrays, self._needs.get(shapes) or self._measure(shapes))
+            results = self._run(arrays, self._needs.get(shapes) or self._measure(arrays))
         except MemoryError:
             raise Error("there is not enough memory for arrays of these sizes") from None
         return tuple(results) if self.outputs is None else dict(zip(self.outputs, results))
 
     def _run(self, arrays: Sequence[np.ndarray], needs: _Needs) -> list[np.ndarray]:
         results = list(map(np.empty, needs.outputs, self._dtypes))
-        inputs = self._addresses[0](*[array.ctypes.data for array in arrays])
-        outputs = self._addresses[1](*[array.ctypes.data for array in results])
+        inputs = self._addresses[0](*map(_address, arrays))
+        outputs = self._addresses[1](*map(_address, results))
         sizes = self._sizes() if self._stated["sizes_depend_on_data"] else None
         scratch, state = self._take_scratch(needs.workspace_bytes), self._state
         try:
@@ -194,7 +198,8 @@ class Function:
             return _Scratch(workspace_bytes)
         return scratch if scratch.workspace_bytes >= workspace_bytes else _Scratch(workspace_bytes)
 
-    def _measure(self, shapes: tuple[Shape, ...]) -> _Needs:
+    def _measure(self, arrays: Sequence[np.ndarray]) -> _Needs:
+        shapes = tuple(port.convert(array).shape for port, array in zip(self.inputs, arrays))
         dimensions, sizes = [size for shape in shapes for size in shape], self._sizes()
         table = (c_int64 * len(dimensions))(*dimensions)
         if outcome := self._library.call_sizes(self._number, table, sizes):
@@ -281,6 +286,11 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model with the signatures {list(self.signatures)}>"
+
+
+def _address(array: np.ndarray) -> int | None:
+    """As NumPy's `PyArray_DATA`, the field after the object's header. `array.ctypes` is slow."""
+    return c_void_p.from_address(id(array) + object.__basicsize__).value
 
 
 def _thread_count(given: int | None) -> int:

@@ -118,7 +118,9 @@ def host_target() -> Target:
     with suppress(RuntimeError):  # LLVM cannot ask every system.
         features |= {name for name, is_on in llvm.get_host_cpu_features().items() if is_on}
     caches = core_caches(Path("/sys/devices/system/cpu/cpu0/cache"))
-    return Target(baseline.triple, llvm.get_host_cpu_name(), frozenset(features), **caches)
+    return Target(
+        baseline.triple, llvm.get_host_cpu_name(), frozenset(features), layout=None, **caches
+    )
 
 
 def baseline_target() -> Target:
