@@ -93,7 +93,7 @@ def dot(op: ops.Dot, weight_side: int, quantise_input: Quantiser) -> Value:
     weights = signed(op.operands[weight_side], summed[weight_side])
     inputs = quantise_input(op.operands[input_side], summed[input_side])
     codes = [inputs.codes, weights.codes] if weight_side else [weights.codes, inputs.codes]
-    sums = op.with_operands(codes, result_dtype=s32)
+    sums: Value = op.with_operands(codes, result_dtype=s32)
     if inputs.zero is not None:
         totals = hlo.reduce_sum(weights.codes.astype(s32), summed[weight_side])
         sums -= spread(inputs.zero, input_side) * spread(totals, weight_side)
