@@ -33,13 +33,13 @@ Quantiser = Callable[[Value, Sequence[int]], Quantised]
 
 def signed(x: Value, axes: Sequence[int]) -> Quantised:
     """Codes from -127 to 127."""
-    step = _usable(hlo.maximum(_highest(x, axes), -_lowest(x, axes)) * (1 / 127))
+    step = _usable(_largest(x, axes) * (1 / 127))
     return Quantised(_rounded(x * _along(1 / step, x, axes) + _ROUNDER, s8), step)
 
 
 def unsigned(x: Value, axes: Sequence[int]) -> Quantised:
     """Codes from 0 to 255, for an array with no negative number."""
-    step = _usable(hlo.bitcast(hlo.reduce_max(hlo.bitcast(x, u32) & (_SIGN - 1), axes), f32) / 255)
+    step = _usable(_largest(x, axes) * (1 / 255))
     return Quantised(_rounded(x * _along(1 / step, x, axes) + _ROUNDER, u8), step)
 
 
@@ -51,6 +51,10 @@ def shifted(x: Value, axes: Sequence[int]) -> Quantised:
     rounder = _ROUNDER - lowest * (1 / step)
     codes = _rounded(x * _along(1 / step, x, axes) + _along(rounder, x, axes), u8)
     return Quantised(codes, step, hlo.bitcast(rounder, s32) & 255)
+
+
+def _largest(x: Value, axes: Sequence[int]) -> Value:
+    return hlo.maximum(_highest(x, axes), -_lowest(x, axes))
 
 
 def _highest(x: Value, axes: Sequence[int]) -> Value:

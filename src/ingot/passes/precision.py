@@ -24,7 +24,6 @@ from ingot.precision import Precision
 _FEWEST_WEIGHTS = 4096
 _LEAST_REUSE = 16
 """Of products for each number that must be converted, on its way in or out of a layer."""
-_FEWEST_CHANNELS = 8
 _LEAST_SIDE = 64
 """Of a product with no weights, both of whose operands are converted on every call."""
 _SMALLEST_TABLE, _SHORTEST_ROW = 1 << 16, 16
@@ -134,8 +133,12 @@ def _is_large(op: Value, weight_side: int) -> bool:
         case ops.Convolution() if op.batch_group_count == 1 and is_static(weights.size):
             *taps, inputs, outputs = pick(weights.shape, op.orders[1])
             groups = op.feature_group_count
-            has_channels = inputs >= _FEWEST_CHANNELS and (groups == 1 or inputs % 4 == 0)
-            return has_channels and _is_large_matrix(math.prod(taps) * inputs, outputs // groups)
+            outputs //= groups
+            is_reused = weights.size // groups >= _LEAST_REUSE * (inputs + outputs)
+            has_channels = inputs >= 3 if groups == 1 else inputs % 4 == 0
+            return (
+                is_reused and has_channels and math.prod(taps) * inputs <= quantisation.LONGEST_SUM
+            )
     return False
 
 

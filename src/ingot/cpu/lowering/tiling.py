@@ -19,6 +19,7 @@ from ingot.cpu.lowering.bands import Band, operand_bands, tile_region
 from ingot.cpu.lowering.ragged_cuts import ROWS_OF_A_PRODUCT, cuts_of, degree, heights_of
 from ingot.cpu.lowering.reduction import scan_axis
 from ingot.cpu.lowering.winograd.forms import winograd_form
+from ingot.cpu.lowering.words import dot_instruction
 from ingot.cpu.ops import Cut
 from ingot.cpu.plan.kernel import is_short_reduction
 from ingot.cpu.plan.threads import WORTH_A_THREAD
@@ -39,7 +40,15 @@ from ingot.passes.invariance import Invariants, fixed_parameters, has_captures, 
 _MOST_STAGES = 12
 _MANY_ROWS = 256
 """Bands of light rows cost little when the rows are few, so they are planned for this many."""
-_FREE = (ops.Broadcast, ops.Iota, ops.Reshape, ops.Transpose, ops.Slice, ops.Reverse)
+_FREE = (
+    ops.BitcastConvert,
+    ops.Broadcast,
+    ops.Iota,
+    ops.Reshape,
+    ops.Transpose,
+    ops.Slice,
+    ops.Reverse,
+)
 """Ops that cost nothing to repeat, so that they can join a region even if others use them."""
 
 _Needs = list[Band | None]
@@ -371,7 +380,9 @@ class _Chooser:
         stage = Stage(band, rows, cycles, read, hint(op.array_type.nbytes), run * float(part.scale))
         if not isinstance(op, ops.Dot | ops.Convolution):
             return stage
-        products, weights = hint(op.size) * _depth(op), sum(sizes) - read
+        instruction = dot_instruction(op.lhs.dtype, op.rhs.dtype, op.dtype, self.target)
+        depth = _depth(op) / (instruction.parts if instruction else 1)
+        products, weights = hint(op.size) * depth, sum(sizes) - read
         reuse = products / max(weights / op.dtype.itemsize, 1)
         if isinstance(op, ops.Dot) or not (
             form := winograd_form(op, op.rhs in self.invariants, self.target)

@@ -136,7 +136,7 @@ class _Fuser:
             return True
         if op.operands[0] in self.overwritten and _is_small_part(op):
             return True  # Reading a part early lets the whole be updated in place.
-        if isinstance(op, VIEWS):
+        if isinstance(op, (*VIEWS, ops.BitcastConvert)):
             return False
         if isinstance(op, ops.Pad | ops.Concatenate):
             # A window may read a pad many times, since choosing its fill costs so little.
