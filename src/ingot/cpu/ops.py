@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,9 @@ class Words(Value):
 class WordProducts(ops.Binary):
     """The sum of the products of the parts of two words. It has the type of the left word."""
 
+    temporaries: ClassVar[int] = 0
+    """The vector registers that adding it to a sum takes, beside those of its operands."""
+
     @property
     def part_dtypes(self) -> tuple[hlo.DType, hlo.DType]:
         raise NotImplementedError
@@ -73,10 +76,16 @@ class ByteProducts(WordProducts):
         return hlo.u8 if self.is_left_unsigned else hlo.s8, hlo.s8
 
 
+class SmallByteProducts(ByteProducts):
+    """Of unsigned bytes by signed ones, where each half of the words gives a sum that fits s16."""
+
+    name, temporaries = "small-byte-products", 2
+
+
 class ShortProducts(WordProducts):
     """The left s32 holds two s16, and the right s16 two bytes."""
 
-    name = "short-products"
+    name, temporaries = "short-products", 1
 
     @property
     def part_dtypes(self) -> tuple[hlo.DType, hlo.DType]:

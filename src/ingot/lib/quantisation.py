@@ -20,6 +20,20 @@ _ROUNDER = 1.5 * 2**23
 _SIGN = 1 << 31
 
 
+class SmallPairs:
+    """Marks a product whose signed weights pair up along the last summed axis, such that neither a
+    weight nor the sum of a pair exceeds 128 in size. A pair times unsigned bytes then fits an s16.
+    """
+
+
+class DotOfSmallPairs(ops.Dot, SmallPairs):
+    pass
+
+
+class ConvolutionOfSmallPairs(ops.Convolution, SmallPairs):
+    pass
+
+
 class Quantised(NamedTuple):
     """An array as `(codes - zero) * step`. `step` and `zero` lack the axes that share them."""
 
@@ -34,13 +48,23 @@ Quantiser = Callable[[Value, Sequence[int]], Quantised]
 def signed(x: Value, axes: Sequence[int]) -> Quantised:
     """Codes from -127 to 127."""
     step = _usable(_largest(x, axes) * (1 / 127))
-    return Quantised(_rounded(x * _along(1 / step, x, axes) + _ROUNDER, s8), step)
+    return Quantised(_codes(x, step, axes, s8), step)
+
+
+def in_small_pairs(x: Value, axes: Sequence[int]) -> Quantised:
+    """Signed codes that keep the promise of `SmallPairs`. It costs under half a bit."""
+    axis = axes[-1]
+    padded = hlo.pad_axis(x, 0, axis, 0, x.shape[axis] % 2)
+    a, b = (hlo.slice_axis(padded, axis, first, padded.shape[axis], 2) for first in (0, 1))
+    twice_largest = hlo.bitcast(abs(a) + abs(b) + abs(a + b), u32)  # Of a, b and a + b.
+    step = _usable(hlo.bitcast(hlo.reduce_max(twice_largest, axes), f32) * (1 / 254))
+    return Quantised(_codes(x, step, axes, s8), step)
 
 
 def unsigned(x: Value, axes: Sequence[int]) -> Quantised:
     """Codes from 0 to 255, for an array with no negative number."""
     step = _usable(_largest(x, axes) * (1 / 255))
-    return Quantised(_rounded(x * _along(1 / step, x, axes) + _ROUNDER, u8), step)
+    return Quantised(_codes(x, step, axes, u8), step)
 
 
 def shifted(x: Value, axes: Sequence[int]) -> Quantised:
@@ -49,7 +73,7 @@ def shifted(x: Value, axes: Sequence[int]) -> Quantised:
     # The code of zero and the highest number may both round up, so one code is left spare.
     step = _usable(_highest(x, axes) * (1 / 254) - lowest * (1 / 254))
     rounder = _ROUNDER - lowest * (1 / step)
-    codes = _rounded(x * _along(1 / step, x, axes) + _along(rounder, x, axes), u8)
+    codes = _codes(x, step, axes, u8, _along(rounder, x, axes))
     return Quantised(codes, step, hlo.bitcast(rounder, s32) & 255)
 
 
@@ -76,8 +100,10 @@ def _along(per_row: Value, x: Value, shared: Sequence[int]) -> Value:
     return hlo.broadcast(per_row, x.shape, other_axes(x.rank, shared))
 
 
-def _rounded(x_and_rounder: Value, dtype: hlo.DType) -> Value:
-    return hlo.bitcast(x_and_rounder, s32).astype(dtype)
+def _codes(
+    x: Value, step: Value, axes: Sequence[int], dtype: hlo.DType, rounder: hlo.Operand = _ROUNDER
+) -> Value:
+    return hlo.bitcast(x * _along(1 / step, x, axes) + rounder, s32).astype(dtype)
 
 
 def dot(op: ops.Dot, weight_side: int, quantise_input: Quantiser) -> Value:
@@ -94,10 +120,10 @@ def dot(op: ops.Dot, weight_side: int, quantise_input: Quantiser) -> Value:
         return hlo.broadcast(per_row, op.shape, axes)
 
     input_side = 1 - weight_side
-    weights = signed(op.operands[weight_side], summed[weight_side])
+    weights = in_small_pairs(op.operands[weight_side], summed[weight_side])
     inputs = quantise_input(op.operands[input_side], summed[input_side])
     codes = [inputs.codes, weights.codes] if weight_side else [weights.codes, inputs.codes]
-    sums: Value = op.with_operands(codes, result_dtype=s32)
+    sums: Value = DotOfSmallPairs(*codes, **op.attributes | {"result_dtype": s32})
     if inputs.zero is not None:
         totals = hlo.reduce_sum(weights.codes.astype(s32), summed[weight_side])
         sums -= spread(inputs.zero, input_side) * spread(totals, weight_side)
@@ -107,9 +133,10 @@ def dot(op: ops.Dot, weight_side: int, quantise_input: Quantiser) -> Value:
 def convolution(op: ops.Convolution, quantise_input: Quantiser) -> Value:
     """A window spans many pixels, so each image has one step. Its zero must have the code 0."""
     (_, *image_axes), (*kernel_axes, _), (batch, *_, features) = op.orders
-    image, kernel = quantise_input(op.lhs, image_axes), signed(op.rhs, kernel_axes)
+    image, kernel = quantise_input(op.lhs, image_axes), in_small_pairs(op.rhs, kernel_axes)
     assert image.zero is None
-    sums = op.with_operands([image.codes, kernel.codes], result_dtype=s32).astype(f32)
+    attributes = op.attributes | {"result_dtype": s32}
+    sums = ConvolutionOfSmallPairs(image.codes, kernel.codes, **attributes).astype(f32)
     sums *= hlo.broadcast(kernel.step, op.shape, [features])
     return sums * hlo.broadcast(image.step, op.shape, [batch])
 

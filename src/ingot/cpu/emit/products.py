@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from ingot.cpu.llvm.register import Register
-from ingot.cpu.ops import ByteProducts, PairProducts, ShortProducts
-from ingot.hlo import Value, f32, s8, s16, s32
+from ingot.cpu.ops import ByteProducts, PairProducts, ShortProducts, SmallByteProducts, WordProducts
+from ingot.hlo import Value, f32, s8, s16, s32, u16
 
 _FEWEST_LANES = 4
+_X86_BYTE_PAIRS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
 _X86_SHORT_DOTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
 
 def add_product(product: Value, a: Register, b: Register, total: Register) -> Register:
     code = total.code
-    if not isinstance(product, ByteProducts | PairProducts | ShortProducts):
+    if not isinstance(product, WordProducts):
         return code.fma(a, b, total)
     lanes = max(a.lanes, b.lanes, total.lanes)
     a, b, total = (
         code.resize(code.splat(x, lanes), max(lanes, _FEWEST_LANES)) for x in (a, b, total)
     )
     match product:
+        case SmallByteProducts():
+            pairs = _byte_pair_sums(a, b)
+            total += _short_products(pairs, code.constant(1, s16, pairs.lanes))
         case ByteProducts():
             total = _add_bytes(a, b, total, product.is_left_unsigned)
         case PairProducts():
@@ -38,6 +42,19 @@ def _add_bytes(a: Register, b: Register, total: Register, is_left_unsigned: bool
     return code.pure_call(
         name, s32, lanes, total, *(code.bitcast(x, s8, 4 * lanes) for x in (a, b))
     )
+
+
+def _byte_pair_sums(a: Register, b: Register) -> Register:
+    """As s16, the sums of the products of neighbouring pairs of unsigned and signed bytes."""
+    code, lanes = a.code, a.lanes
+    if "ssse3" in code.target.features and (
+        lanes == _FEWEST_LANES or "avx2" in code.target.features
+    ):
+        left, right = (code.bitcast(x, s8, 4 * lanes) for x in (a, b))
+        return code.pure_call(f"llvm.x86.{_X86_BYTE_PAIRS[lanes]}", s16, 2 * lanes, left, right)
+    left, right = code.bitcast(a, u16, 2 * lanes), code.bitcast(b, s16, 2 * lanes)
+    low, high = (code.bitcast(x, s16) for x in (left & 255, left >> 8))
+    return low * (right << 8 >> 8) + high * (right >> 8)
 
 
 def _short_products(a: Register, b: Register) -> Register:

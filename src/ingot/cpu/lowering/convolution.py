@@ -9,7 +9,7 @@ from dataclasses import replace
 from ingot import hlo
 from ingot.cpu.lowering.contraction import contract, working_dtype
 from ingot.cpu.lowering.factor import Factor, Label
-from ingot.cpu.lowering.words import WORTH_PAIRING, DotInstruction, dot_instruction
+from ingot.cpu.lowering.words import WORTH_PAIRING, DotInstruction, instruction_for
 from ingot.cpu.ops import Patches
 from ingot.cpu.target import Target
 from ingot.hlo import Value, Window, ops, with_item
@@ -88,7 +88,7 @@ def _by_phase_length(
 
 def _dot_instruction(op: ops.Convolution, target: Target) -> DotInstruction | None:
     """One for a convolution that sums enough narrow channels, if no word spans two groups."""
-    instruction = dot_instruction(op.lhs.dtype, op.rhs.dtype, op.dtype, target)
+    instruction = instruction_for(op, target)
     channels = op.rhs.shape[op.orders[1][-2]]
     if instruction is None or not is_static(channels):
         return None

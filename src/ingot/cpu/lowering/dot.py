@@ -11,6 +11,7 @@ from ingot.cpu.lowering.factor import Factor, Label
 from ingot.cpu.lowering.words import WORTH_PAIRING, dot_instruction
 from ingot.cpu.target import Target
 from ingot.hlo import Value, ops
+from ingot.lib.quantisation import SmallPairs
 
 _WORTH_PACKING_BYTES = 16
 
@@ -38,7 +39,8 @@ def lower_dot(
     rhs = factor(1, op.rhs_batch_dims, op.rhs_contracting_dims, op.rhs_free_dims)
     kept = [label for label in dict.fromkeys(lhs.labels + rhs.labels) if label not in sums]
     inputs, weights = (rhs, lhs) if _are_weights(lhs, rhs) else (lhs, rhs)
-    instruction = dot_instruction(inputs.value.dtype, weights.value.dtype, op.dtype, target)
+    dtypes = inputs.value.dtype, weights.value.dtype, op.dtype
+    instruction = dot_instruction(*dtypes, target, isinstance(op, SmallPairs))
     if instruction and sums and _repay_packing(inputs, weights, sums):
         result = instruction.contract(*instruction.pack(inputs, weights, sums[-1]), kept, target)
     else:

@@ -11,31 +11,29 @@ from ingot.hlo import Value, ops
 from ingot.passes.precision import Narrowing
 from ingot.precision import Precision
 
-_OPERANDS = {"int8": (hlo.u8, hlo.s8, hlo.s32), "bfloat16": (hlo.bf16, hlo.bf16, hlo.f32)}
-_SMALL_KERNEL = 4096
-_WINOGRAD_SPEEDUP = 2.5
-_MOST_WINOGRAD_WEIGHTS = 1 << 20
-"""Larger kernels slide over small images, so reading their transformed weights takes longest."""
+_MOST_WINOGRAD_WEIGHTS = {1: 1 << 20, 2: 1 << 17, 4: 0}
+"""By the speedup of narrow products, the largest kernel for which Winograd's float32 is quicker.
+
+Larger kernels slide over smaller images, so more of the time goes on their transformed weights.
+"""
 
 
 def narrowing_for(precision: Precision, target: Target) -> Narrowing | None:
     if not precision.is_narrow:
         return None
-    instruction = dot_instruction(*_OPERANDS[precision.name], target)
-    speedup = instruction.parts if instruction else 1
+    instruction = dot_instruction(hlo.u8, hlo.s8, hlo.s32, target, has_small_pairs=True)
+    speedup = instruction.speedup if instruction and precision.name == "int8" else 1
 
     def is_worthwhile(op: Value) -> bool:
-        if not isinstance(op, ops.Convolution):
+        """Judged by the kernel alone, so that the size of a batch makes no difference."""
+        if not isinstance(op, ops.Convolution) or not _suits_winograd(op):
             return True
-        if op.rhs.size < _SMALL_KERNEL and speedup < 4:
-            return False
-        return speedup > _WINOGRAD_SPEEDUP or not _suits_winograd(op)
+        return op.rhs.size > _MOST_WINOGRAD_WEIGHTS[speedup]
 
     return Narrowing(precision, is_worthwhile)
 
 
 def _suits_winograd(op: ops.Convolution) -> bool:
-    """Judged by the kernel alone, so that the size of a batch makes no difference."""
     window = op.window
     is_plain = max(*window.stride, *window.lhs_dilate, op.feature_group_count) == 1
-    return is_plain and math.prod(window.size) > 2 and op.rhs.size <= _MOST_WINOGRAD_WEIGHTS
+    return is_plain and math.prod(window.size) > 2

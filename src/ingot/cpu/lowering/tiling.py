@@ -19,7 +19,7 @@ from ingot.cpu.lowering.bands import Band, operand_bands, tile_region
 from ingot.cpu.lowering.ragged_cuts import ROWS_OF_A_PRODUCT, cuts_of, degree, heights_of
 from ingot.cpu.lowering.reduction import scan_axis
 from ingot.cpu.lowering.winograd.forms import winograd_form
-from ingot.cpu.lowering.words import dot_instruction
+from ingot.cpu.lowering.words import instruction_for
 from ingot.cpu.ops import Cut
 from ingot.cpu.plan.kernel import is_short_reduction
 from ingot.cpu.plan.threads import WORTH_A_THREAD
@@ -380,8 +380,8 @@ class _Chooser:
         stage = Stage(band, rows, cycles, read, hint(op.array_type.nbytes), run * float(part.scale))
         if not isinstance(op, ops.Dot | ops.Convolution):
             return stage
-        instruction = dot_instruction(op.lhs.dtype, op.rhs.dtype, op.dtype, self.target)
-        depth = _depth(op) / (instruction.parts if instruction else 1)
+        instruction = instruction_for(op, self.target)
+        depth = _depth(op) / (instruction.speedup if instruction else 1)
         products, weights = hint(op.size) * depth, sum(sizes) - read
         reuse = products / max(weights / op.dtype.itemsize, 1)
         if isinstance(op, ops.Dot) or not (

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ingot import hlo
 from ingot.cpu.lowering.contraction import Product, contract
 from ingot.cpu.lowering.factor import Factor, Label
-from ingot.cpu.ops import ByteProducts, PairProducts, ShortProducts, Words
+from ingot.cpu.ops import ByteProducts, PairProducts, ShortProducts, SmallByteProducts, Words
 from ingot.cpu.target import Target
-from ingot.hlo import DType, Kind, Value, bf16, f32, s8, s16, s32, u8
+from ingot.hlo import DType, Kind, Value, bf16, f32, ops, s8, s16, s32, u8
+from ingot.lib.quantisation import SmallPairs
 
 WORTH_PAIRING = 32
 """How long a sum of bf16 must be, and how often an element used, to repay packing."""
@@ -29,6 +30,8 @@ class DotInstruction:
     input_dtype: DType
     """What the parts of the inputs' words must be."""
     weight_word: DType
+    speedup: int = 2
+    """About how many times as many products it makes in a cycle as float32's multiply-add."""
     is_offset: bool = False
     """Whether the inputs' bytes have the wrong signedness, and are moved by 128 to suit it."""
 
@@ -48,9 +51,13 @@ class DotInstruction:
 
     def pack(self, inputs: Factor, weights: Factor, label: Label) -> tuple[Factor, Factor]:
         """Both factors with their neighbours along a summed label in words."""
-        value = inputs.value.astype(u8) ^ 128 if self.is_offset else inputs.value
-        inputs = replace(inputs, value=value.astype(self.input_dtype))
-        return _in_words(inputs, label, self.dtype), _in_words(weights, label, self.weight_word)
+        return (
+            _in_words(inputs, label, self.dtype, self._as_taken),
+            _in_words(weights, label, self.weight_word, lambda value: value),
+        )
+
+    def _as_taken(self, inputs: Value) -> Value:
+        return (inputs.astype(u8) ^ 128 if self.is_offset else inputs).astype(self.input_dtype)
 
     def contract(
         self, inputs: Factor, weights: Factor, kept: Sequence[Label], target: Target
@@ -65,31 +72,39 @@ class DotInstruction:
 
 
 def dot_instruction(
-    inputs: DType, weights: DType, result: DType, target: Target
+    inputs: DType, weights: DType, result: DType, target: Target, has_small_pairs: bool
 ) -> DotInstruction | None:
     """The target's best for operands of these types, if it has any."""
     if inputs is weights is bf16 and result in (bf16, f32):
         return DotInstruction(PairProducts, bf16, f32) if target.has_pair_dot else None
     if inputs not in (s8, u8) or weights is not s8 or result is not s32:
         return None
-    if target.byte_dot_inputs:
-        is_unsigned = "unsigned" in target.byte_dot_inputs and (
-            inputs is u8 or "signed" not in target.byte_dot_inputs
-        )
+    if kinds := target.byte_dot_inputs:
+        is_unsigned = "unsigned" in kinds and (inputs is u8 or "signed" not in kinds)
         product = functools.partial(ByteProducts, is_left_unsigned=is_unsigned)
         taken = u8 if is_unsigned else s8
-        return DotInstruction(product, taken, s32, is_offset=taken is not inputs)
-    # x86 can also multiply bytes in pairs, but the sums of those saturate.
+        return DotInstruction(product, taken, s32, 4, is_offset=taken is not inputs)
+    if has_small_pairs and target.architecture == "x86_64":  # Larger pairs would saturate.
+        product = functools.partial(SmallByteProducts, is_left_unsigned=True)
+        return DotInstruction(product, u8, s32, is_offset=inputs is s8)
     return DotInstruction(ShortProducts, s16, s16) if target.has_short_dot else None
 
 
-def _in_words(factor: Factor, label: Label, word: DType) -> Factor:
-    value, axis = factor.value, factor.labels.index(label)
+def instruction_for(op: ops.Dot | ops.Convolution, target: Target) -> DotInstruction | None:
+    return dot_instruction(op.lhs.dtype, op.rhs.dtype, op.dtype, target, isinstance(op, SmallPairs))
+
+
+def _in_words(
+    factor: Factor, label: Label, word: DType, convert: Callable[[Value], Value]
+) -> Factor:
+    axis = factor.labels.index(label)
+    is_dense = factor.is_fixed or factor.stride(label) == 1
+    along = factor.value.rank - 1 if is_dense else axis
+    value = convert(hlo.move_axis(factor.value, axis, along))
     parts = word.itemsize // value.dtype.itemsize
-    value = hlo.pad_axis(value, 0, axis, 0, -value.shape[axis] % parts)
-    if factor.is_fixed or factor.stride(label) == 1:
-        words = hlo.move_axis(Words(hlo.move_axis(value, axis, -1), word), -1, axis)
-        return replace(factor, value=words, is_derived=False)
+    value = hlo.pad_axis(value, 0, along, 0, -value.shape[along] % parts)
+    if is_dense:
+        return replace(factor, value=hlo.move_axis(Words(value, word), -1, axis), is_derived=False)
     # The parts lie in different rows, so whole vectors of them can be shifted into place.
     narrow, wide = (DType.sized(Kind.UNSIGNED, x.bits) for x in (value.dtype, word))
     bits, length = hlo.bitcast(value, narrow), value.shape[axis]

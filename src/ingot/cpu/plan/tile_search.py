@@ -179,7 +179,8 @@ class _Options:
         copies = math.prod(map(tile.copies, self.kept))
         if self.traffic.is_contraction:
             held = tile.copies(tile.vector_axis) if tile.vector_axis is not None else 1
-            needed: float = copies + held + (1 if self.target.has_fma else 2)
+            temporaries = max(self.traffic.temporaries, not self.target.has_fma)
+            needed: float = copies + held + 1 + temporaries
         elif self._adds_from_memory(tile) and copies <= IN_FLIGHT:
             needed = 4 * copies if self._streams_panels(tile) else copies + 3
         else:

@@ -18,7 +18,7 @@ from ingot.cpu.index import (
     dense_strides,
     offset_of,
 )
-from ingot.cpu.ops import PRODUCTS, Mix
+from ingot.cpu.ops import PRODUCTS, Mix, WordProducts
 from ingot.cpu.plan.domain import Axis, Domain
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.sources import sources
@@ -60,6 +60,8 @@ class Traffic:
     """The instructions that add one element to the running results of all the reductions."""
     accumulators: int = 0
     itemsize: int = 4
+    temporaries: int = 0
+    """The vector registers that a product needs on its way into a sum."""
 
     @cached_property
     def kept(self) -> range:
@@ -283,6 +285,9 @@ class _Tracer:
             sum(combiner_cost(op.to_apply) for op in reductions),
             sum(len(op.inputs) for op in reductions),
             _itemsize([op.dtype for (op, _), depends in self.seen.items() if depends or not axes]),
+            sum(
+                x.temporaries for op in reductions for x in op.inputs if isinstance(x, WordProducts)
+            ),
         )
 
 
