@@ -4,6 +4,7 @@ import numpy as np
 from rewritten import traced
 
 from ingot import hlo
+from ingot.lib import quantisation
 
 
 def extremes(dtype, *shape):
@@ -34,3 +35,22 @@ def byte_products():
     arrays = [extremes(dtype, *shape) for shape in shapes for dtype in (np.int8, np.uint8)]
     arrays.append(np.ascontiguousarray(matrix))
     return traced(products, *arrays), arrays
+
+
+def quantised_layers():
+    """A computation that gives the bits of its floats, and its arguments."""
+    shapes = (7, 203), (1, 6, 5, 11), (21, 203), (20, 3, 3, 11)
+    rows, image, matrix, kernel = (extremes(np.int8, *x).astype(np.float32) for x in shapes)
+
+    def layers(rows, image, given):
+        taps = hlo.transpose(hlo.constant(kernel), (1, 2, 3, 0))
+        window = hlo.convolution(image, taps, padding=[(1, 1), (1, 1)])
+        results = [
+            quantisation.dot(rows @ hlo.constant(matrix.T), 1, quantisation.shifted),
+            quantisation.dot(abs(rows) @ given, 1, quantisation.unsigned),
+            quantisation.convolution(window, quantisation.signed),
+        ]
+        return [hlo.bitcast(result, hlo.s32) for result in results]
+
+    arrays = [rows, image, np.ascontiguousarray(matrix.T)]
+    return traced(layers, *arrays), arrays

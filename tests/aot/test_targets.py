@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from byte_products import byte_products, quantised_layers
 from random_programs import RandomProgram
 from rewritten import noise, traced, with_weights
 from toolchains import (
@@ -21,6 +22,7 @@ import ingot
 from ingot import hlo
 from ingot.aot import dispatch, targets
 from ingot.cpu.compiler import compile_program
+from ingot.cpu.llvm import machine
 from ingot.cpu.processors import BASELINES, PROCESSORS
 from ingot.cpu.target import host_target
 
@@ -91,6 +93,25 @@ elsewhere = pytest.mark.parametrize("check", [on_arm, in_webassembly])
 )
 def test_random_programs_agree_with_the_interpreter(check, seeds, tmp_path):
     check(tmp_path, random_cases(seeds))
+
+
+@pytest.mark.parametrize(
+    ("check", "options", "instruction"),
+    [
+        (on_arm, {"cpu": "neoverse-n1"}, "\tsdot"),
+        pytest.param(on_arm, {"cpu": "neoverse-v1"}, "\tusdot", marks=pytest.mark.slow),
+        pytest.param(on_arm, {"cpu": "cortex-a72"}, "", marks=pytest.mark.slow),
+        pytest.param(in_webassembly, {}, "i32x4.dot_i16x8_s", marks=pytest.mark.slow),
+    ],
+    ids=["sdot", "i8mm", "neon", "wasm"],
+)
+def test_products_of_bytes_are_exact(check, options, instruction, tmp_path):
+    computation, arrays = byte_products()
+    triple = "linux-aarch64" if check is on_arm else "wasm32"
+    (cpu,) = targets.variants(triple, list(options.values()))
+    text = compile_program(hlo.Program(computation), cpu, 1, assemble=machine.assembly).object_code
+    assert instruction in text
+    check(tmp_path, {"products": (computation, arrays), "layers": quantised_layers()}, **options)
 
 
 @elsewhere

@@ -56,6 +56,14 @@ def test_a_cpu_that_the_host_cannot_run_is_an_error(monkeypatch):
         targets.runnable_target("znver4")
 
 
+def test_arms_dot_instructions_are_read_from_linux_or_else_known_by_name(tmp_path):
+    cpuinfo = tmp_path / "cpuinfo"
+    assert targets.arm_dot_features("apple-m2", cpuinfo) == {"dotprod", "i8mm"}
+    assert targets.arm_dot_features("generic", cpuinfo) == set()
+    cpuinfo.write_text("processor\t: 0\nFeatures\t: fp asimd atomics asimddp svei8mm\n")
+    assert targets.arm_dot_features("neoverse-v1", cpuinfo) == {"dotprod"}
+
+
 def test_a_cache_is_divided_among_cores_but_not_among_their_threads(tmp_path):
     caches = [
         (1, "Data", "48K", "03"),
@@ -66,4 +74,7 @@ def test_a_cache_is_divided_among_cores_but_not_among_their_threads(tmp_path):
         (tmp_path / f"index{number}").mkdir()
         for name, value in zip(("level", "type", "size", "shared_cpu_map"), values):
             (tmp_path / f"index{number}" / name).write_text(f"{value}\n")
-    assert targets.core_caches(tmp_path) == {"level1_bytes": 48 << 10, "level2_bytes": 1 << 20}
+    assert targets.core_caches(tmp_path) == {
+        "level1_bytes": 48 << 10,
+        "level2_bytes": 1 << 20,
+    }

@@ -72,14 +72,14 @@ def build(
     if kind not in KINDS:
         raise Error(f"the kind must be one of {', '.join(KINDS)}, not {kind!r}")
     name = _c_name(os.fspath(prefix), name)
-    variants = targets.variants(target, _listed(cpu))
+    narrow = _precision(model, precision, keep_float32)
+    variants = targets.variants(target, _listed(cpu), precision=narrow.name)
     wheel = wheels.Wheel(name, variants[0], version) if kind == "python" else None
     if version is not None and not wheel:
         raise Error("only a wheel has a version")
     if threads is None:
         threads = wheels.DEFAULT_THREADS if wheel and targets.has_posix_threads(variants[0]) else 1
     check_threads(threads, variants[0])
-    narrow = _precision(model, precision, keep_float32)
 
     report("Translating")
     if arguments is not None:

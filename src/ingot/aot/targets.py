@@ -34,10 +34,14 @@ _LEVEL2_BYTES_WITH_AVX512 = 1 << 20
 """Every server core with AVX-512 has at least this."""
 
 
-def variants(triple: str | None, cpus: Sequence[str] = (), features: str = "") -> list[Target]:
+def variants(
+    triple: str | None, cpus: Sequence[str] = (), features: str = "", precision: str = "float32"
+) -> list[Target]:
     """Targets of one triple, from the most demanding down. `features` is like `+avx2,-fma`."""
     baseline = baseline_target() if triple is None else named_target(_full_triple(triple))
     defaults = (baseline.cpu,) if features else _DEFAULT_CPUS.get(baseline.architecture)
+    if defaults and precision == "int8":  # Few CPUs have AVX-512 without VNNI.
+        defaults = tuple("cascadelake" if x == "x86-64-v4" else x for x in defaults)
     names = dict.fromkeys(cpus or defaults or (baseline.cpu,))
     if len(names) > 1 and baseline.architecture != "x86_64":
         raise Error(f"an object for {baseline.architecture} has code for one CPU, so name only one")

@@ -20,6 +20,7 @@ _ICE_LAKE = _plus(
     _AVX512, "avx512vnni avx512vbmi avx512vbmi2 avx512ifma avx512bitalg avx512vpopcntdq gfni"
 )
 _NEON = frozenset({"fp-armv8", "neon"})
+_DOTPROD = _plus(_NEON, "lse dotprod")
 
 _FAMILIES: dict[str, list[tuple[str, frozenset[str]]]] = {
     "x86_64": [
@@ -46,10 +47,13 @@ _FAMILIES: dict[str, list[tuple[str, frozenset[str]]]] = {
     "aarch64": [
         ("generic cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73", _NEON),
         (
-            "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a510 cortex-a710"
-            " cortex-x1 cortex-x2 cortex-x3 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"
-            " ampere1 apple-m1 apple-m2 apple-m3 apple-m4",
-            _plus(_NEON, "lse"),
+            "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-x1 neoverse-n1 apple-m1",
+            _DOTPROD,
+        ),
+        (
+            "cortex-a510 cortex-a710 cortex-x2 cortex-x3 neoverse-n2 neoverse-v1 neoverse-v2"
+            " ampere1 apple-m2 apple-m3 apple-m4",
+            _plus(_DOTPROD, "i8mm"),
         ),
     ],
     "wasm32": [("generic", frozenset({"simd128"}))],

@@ -15,6 +15,9 @@ from ingot.errors import Error
 if TYPE_CHECKING:
     from ingot.hlo.types import DType
 
+_ARM_DOTS = {"dotprod": "asimddp", "i8mm": "i8mm"}
+"""The word for each of these features in Linux's `/proc/cpuinfo`."""
+
 
 @dataclass(frozen=True)
 class SharedLayout:
@@ -117,10 +120,21 @@ def host_target() -> Target:
     features = set(baseline.features)
     with suppress(RuntimeError):  # LLVM cannot ask every system.
         features |= {name for name, is_on in llvm.get_host_cpu_features().items() if is_on}
+    if baseline.architecture == "aarch64":
+        features |= arm_dot_features(llvm.get_host_cpu_name(), Path("/proc/cpuinfo"))
     caches = core_caches(Path("/sys/devices/system/cpu/cpu0/cache"))
     return Target(
         baseline.triple, llvm.get_host_cpu_name(), frozenset(features), layout=None, **caches
     )
+
+
+def arm_dot_features(cpu: str, cpuinfo: Path) -> set[str]:
+    """LLVM leaves these out. Linux lists what it lets programs use; elsewhere the name tells."""
+    try:
+        words = cpuinfo.read_text().split()
+    except OSError:
+        return set(_ARM_DOTS) & PROCESSORS["aarch64"].get(cpu, frozenset())
+    return {feature for feature, word in _ARM_DOTS.items() if word in words}
 
 
 def baseline_target() -> Target:

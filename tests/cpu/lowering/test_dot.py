@@ -1,8 +1,9 @@
 import platform
+import re
 
 import numpy as np
 import pytest
-from byte_products import byte_products
+from byte_products import byte_products, quantised_layers
 from random_programs import assert_matches_interpreter
 from rewritten import compiled_for, noise, traced, with_weights
 
@@ -38,6 +39,19 @@ def test_bytes_use_the_best_dot_instruction(cpu, name):
 @pytest.mark.parametrize("cpu", [*CPUS, *OLD_CPUS])
 def test_extreme_bytes_do_not_saturate(cpu):
     assert_matches_interpreter(*byte_products(), cpu=cpu)
+
+
+@pytest.mark.parametrize("cpu", [*CPUS, *OLD_CPUS])
+def test_quantised_layers_have_the_interpreters_bits(cpu):
+    assert_matches_interpreter(*quantised_layers(), cpu=cpu)
+
+
+def test_avx2_multiplies_quantised_layers_a_pair_of_bytes_at_a_time():
+    sites = compiled_for(quantised_layers()[0], "haswell").kernels
+    products = {
+        x for site in sites for op in site.ops for x in re.findall(r" (\S+)-products\(", op)
+    }
+    assert products == {"small-byte"}
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 64, 33), (37, 101, 70)])
