@@ -1,3 +1,4 @@
+import contextlib
 import os
 import threading
 import time
@@ -74,6 +75,23 @@ def test_each_thread_starts_on_its_own_share(pool):
 
     run(pool, task, 9, 3)
     assert firsts == {0: 0, 1: 3, 2: 6}
+
+
+def test_sleeping_workers_wake_one_another(pool):
+    """More threads than the caller wakes by itself must all hold a task at once."""
+    run(pool, lambda *_: None, 9, 9)
+    for _ in range(20):  # A worker that is just falling asleep may miss one run.
+        time.sleep(0.1)
+        together = threading.Barrier(9, timeout=2)
+
+        def task(*_, together=together):
+            with contextlib.suppress(threading.BrokenBarrierError):
+                together.wait()
+
+        run(pool, task, 9, 9)
+        if not together.broken:
+            return
+    pytest.fail("some workers never woke")
 
 
 def test_a_stalled_worker_holds_up_only_its_one_task(pool):

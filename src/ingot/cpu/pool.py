@@ -8,6 +8,8 @@
 Each thread has a lane: one cache line that carries its share of a run out, and its count of
 finished tasks back. It takes tasks from the front of its own share, and then from the back of the
 others'. The caller waits only for tasks that have begun, never for a thread to turn up.
+
+Waking a thread takes a system call, so sleepers wake one another, in a tree.
 """
 
 from __future__ import annotations
@@ -34,6 +36,8 @@ _TAG_SHIFT = 2 * _TASK_BITS
 # The tag is the run's number and its count of threads, which keeps a late thief out of a new run.
 _THREAD_BITS = MOST_THREADS.bit_length()
 
+_FAN_OUT = 4
+"""How many threads each one wakes."""
 _SPINS_PER_LOOK_AT_CLOCK = 32
 _WORKER_YIELDS_AFTER = 100_000  # These are nanoseconds.
 _WORKER_SLEEPS_AFTER = 2_000_000
@@ -177,6 +181,7 @@ def _emit_await_share(module: Module) -> Register:
                 code.call("pthread_cond_wait", s32, condition, mutex)
                 lane.release("is_asleep", 0)
             code.call("pthread_mutex_unlock", s32, mutex)
+            _wake_children(code, lane)
             _note_cpu(code, lane)
             since.value = code.constant(0, s64)
     return code.finish("await_share")
@@ -220,15 +225,16 @@ def _emit_run(module: Module, drain: Register, worker: Register) -> Register:
         above = code.convert(tasks * thread + threads - 1, u32)
         return code.convert(above / code.convert(threads, u32), s64)
 
-    cpu = current_cpu(code)
+    cpu, sleepers = current_cpu(code), Local(code, 0)
     with each(code, threads, start=1) as thread:
         lane = lanes.at(thread)
         publish(lane, start_of_share(thread), start_of_share(thread + 1))
         with code.when(lane.acquire("cpu").eq(cpu) & (cpu >= 0), is_rare=True):
             lane.release("cpu", -1)
             avoid_cpu(code, lane["handle"], cpu)
-        with code.when(lane.acquire("is_asleep").ne(0), is_rare=True):
-            _wake(code, lane)
+        sleepers.value |= lane.acquire("is_asleep")
+    with code.when(sleepers.value.ne(0), is_rare=True):
+        _wake_roots(code, lanes, threads)
     publish(lanes, 1, start_of_share(1))
     code.run(task, context, zero, zero)
     done = 1 + code.call(drain, s64, lanes.address, tag, zero, zero)
@@ -243,6 +249,25 @@ def _finished_by_workers(code: Code, lanes: Record, threads: Register) -> Regist
     with each(code, threads, start=1) as thread:
         total.value += lanes.at(thread).acquire("finished")
     return total.value
+
+
+def _wake_roots(code: Code, lanes: Record, threads: Register) -> None:
+    """Wake each sleeper whose parent is awake. Parents come last, as waking clears their flag."""
+    with each(code, threads, start=1) as step:
+        thread = threads - step
+        lane, parent = lanes.at(thread), lanes.at((thread - 1) / _FAN_OUT)
+        with code.when(lane.acquire("is_asleep").ne(0) & parent.acquire("is_asleep").eq(0)):
+            _wake(code, lane)
+
+
+def _wake_children(code: Code, lane: Record) -> None:
+    """Those that take part in the run for which this lane was woken."""
+    thread, threads = lane["number"], _tag(lane.acquire("share")) & MOST_THREADS
+    first = thread * _FAN_OUT + 1
+    with each(code, code.minimum(first + _FAN_OUT, threads), start=first) as number:
+        child = lane.at(number - thread)
+        with code.when(child.acquire("is_asleep").ne(0)):
+            _wake(code, child)
 
 
 def _wake(code: Code, lane: Record) -> None:
