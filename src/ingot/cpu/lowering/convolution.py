@@ -13,7 +13,8 @@ from ingot.cpu.lowering.words import WORTH_PAIRING, DotInstruction, instruction_
 from ingot.cpu.ops import Patches
 from ingot.cpu.target import Target
 from ingot.hlo import Value, Window, ops, with_item
-from ingot.hlo.sizes import is_static
+from ingot.hlo.sizes import ceil_divide, is_static
+from ingot.passes.invariance import Stored
 
 
 def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Target) -> Value:
@@ -37,11 +38,15 @@ def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Tar
                 kernel, window, axis, op.shape[result_labels.index(str(axis))], image
             )
             kept.insert(kept.index(str(axis)) + 1, ("phase", str(axis)))
-    image = patches_of(image, window, instruction.zero if instruction else 0)
+    has_groups_last = not instruction and _suits_groups_last(op, target.lanes(dtype))
     if (groups := op.feature_group_count * op.batch_group_count) > 1:
         image = image.split("b" if op.batch_group_count > 1 else "i", "group", groups)
         kernel = kernel.split("o", "group", groups)
-        kept.insert(kept.index("o"), "group")
+        kept.insert(kept.index("o") + has_groups_last, "group")
+    image = _padded(image, window, instruction.zero if instruction else 0)
+    if has_groups_last:
+        image, kernel = (_stored_with_groups_last(factor) for factor in (image, kernel))
+    image = _patches_of(image, window)
 
     def contracted(image: Factor, kernel: Factor) -> Value:
         if instruction:
@@ -49,6 +54,8 @@ def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Tar
         return contract(image, kernel, kept, dtype, target)
 
     result = _by_phase_length(image, kernel, kept, uneven, contracted)
+    if has_groups_last:
+        result = hlo.move_axis(Stored(result), -1, -2)
     shape = [
         result.shape[kept.index(label)] * result.shape[kept.index(label) + 1]
         if label in cuts
@@ -60,6 +67,22 @@ def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Tar
         result.reshape(shape), starts, [at + size for at, size in zip(starts, op.shape)]
     )
     return result.astype(op.dtype)
+
+
+def _suits_groups_last(op: ops.Convolution, lanes: int) -> bool:
+    """Whether the groups fill a vector so much better than one's outputs as to repay transposes."""
+    groups, (_, kernel, result) = op.feature_group_count, op.orders
+    if groups == 1 or op.rhs.symbols or not op.rhs.size or result[-1] != op.rank - 1:
+        return False
+    outputs, terms = op.shape[-1] // groups, op.rhs.size // op.shape[-1]
+    vectors = groups * ceil_divide(outputs, lanes), outputs * ceil_divide(groups, lanes)
+    is_depthwise = op.rhs.shape[kernel[-2]] == 1
+    return not is_depthwise and outputs < lanes and vectors[0] * terms > vectors[1] * (terms + 16)
+
+
+def _stored_with_groups_last(factor: Factor) -> Factor:
+    factor = factor.arranged(sorted(factor.labels, key=lambda label: label == "group"))
+    return replace(factor, value=Stored(factor.value))
 
 
 def _by_phase_length(
@@ -97,21 +120,27 @@ def _dot_instruction(op: ops.Convolution, target: Target) -> DotInstruction | No
     return instruction if is_enough and is_whole else None
 
 
-def patches_of(image: Factor, window: Window, fill: int = 0) -> Factor:
-    """Give each spatial dimension, labelled by its digit, a second one for the window's taps."""
-    spatial = [int(x) if isinstance(x, str) and x.isdigit() else None for x in image.labels]
+def _window_axes(image: Factor) -> list[int | None]:
+    """A spatial dimension is labelled by its digit."""
+    return [int(x) if isinstance(x, str) and x.isdigit() else None for x in image.labels]
+
+
+def _padded(image: Factor, window: Window, fill: int) -> Factor:
+    padding = [(0, 0) if axis is None else window.padding[axis] for axis in _window_axes(image)]
+    return replace(image, value=hlo.pad(image.value, fill, padding))
+
+
+def _patches_of(image: Factor, window: Window) -> Factor:
+    """Give each dimension of a padded image a second one, for the window's taps."""
 
     def spread(amounts: Sequence[int]) -> list[int]:
-        return [1 if axis is None else amounts[axis] for axis in spatial]
+        return [1 if axis is None else amounts[axis] for axis in _window_axes(image)]
 
-    padded = hlo.pad(
-        image.value, fill, [(0, 0) if axis is None else window.padding[axis] for axis in spatial]
-    )
     taps = Window.of(
         spread(window.size), spread(window.stride), rhs_dilate=spread(window.rhs_dilate)
     )
     return Factor(
-        Patches(padded, taps), (*image.labels, *(("tap", label) for label in image.labels))
+        Patches(image.value, taps), (*image.labels, *(("tap", label) for label in image.labels))
     )
 
 
