@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ingot.cpu.costs import COSTS, TYPICAL, Costs
 from ingot.cpu.processors import BASELINES, PROCESSORS
 from ingot.errors import Error
 
@@ -47,6 +48,10 @@ class Target:
     def architecture(self) -> str:
         """`x86_64`, `aarch64` or `wasm32`."""
         return _architecture(self.triple)
+
+    @property
+    def costs(self) -> Costs:
+        return COSTS.get(self.cpu, TYPICAL)
 
     @property
     def vector_bytes(self) -> int:

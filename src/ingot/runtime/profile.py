@@ -40,9 +40,16 @@ class Profile:
 
 
 def profile(
-    program: hlo.Program, arrays: Sequence[np.ndarray], options: Options, seconds: float = 0.5
+    program: hlo.Program,
+    arrays: Sequence[np.ndarray],
+    options: Options,
+    seconds: float = 0.5,
+    pool: int | None = None,
 ) -> Profile:
-    """Run for about `seconds` on copies of `arrays`, which has every parameter, variables too."""
+    """Run for about `seconds` on copies of `arrays`, which has every parameter, variables too.
+
+    `pool` is the address of a thread pool to use in place of the shared one.
+    """
     modules: list[Module] = []
 
     def assemble(module: Module) -> bytes:
@@ -79,7 +86,7 @@ def profile(
     status = np.zeros(abi.STATUS_BYTES // 8 + 2 * (len(compiled.kernels) + 1), np.int64)
     rest = (
         memory.address_of(workspace),
-        shared_pool(options.cache).address,
+        pool or shared_pool(options.cache).address,
         memory.address_of(status),
     )
     entry, counters = _Entry(library.addresses[compiled.entry]), status[abi.STATUS_BYTES // 8 :]

@@ -37,9 +37,13 @@ def emit_tiled(emit: Emit, frame: Frame, kernel: Kernel) -> None:
     views = [frame.views[output] for output in kernel.outputs]
     strides = [strides_within(view.strides, band.shape) for view, band in zip(views, op.body.root)]
     plan = plan_computation(op.body, [Destination(strides=own) for own in strides])
-    tasks, bands = task_count(op.cycles, frame.threads), hint(op.cuts[-1].fewest_bands)
+    tasks, bands = (
+        task_count(op.cycles, frame.threads, frame.code.target.costs),
+        hint(op.cuts[-1].fewest_bands),
+    )
     if not op.is_ragged and tasks > 1:
-        tasks = min(bands, frame.threads * MOST_TASKS_A_THREAD)
+        uses_every_thread = tasks >= frame.threads
+        tasks = min(bands, frame.threads * MOST_TASKS_A_THREAD if uses_every_thread else tasks)
 
     def write(task: Task) -> None:
         code = task.code

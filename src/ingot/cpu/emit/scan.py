@@ -31,7 +31,7 @@ def emit_scan(frame: Frame, kernel: Kernel) -> None:
     shape, size = op.inputs[0].shape, op.inputs[0].size
     cycles = scaled(_CYCLES_PER_ELEMENT * hint(size), size)
     rows, columns = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-    tasks, strips = task_count(cycles, frame.threads), 1
+    tasks, strips = task_count(cycles, frame.threads, frame.code.target.costs), 1
     while hint(rows) * strips < min(hint(tasks), frame.threads) and columns % (2 * strips) == 0:
         if hint(columns) < 2 * strips * _SHORTEST_STRIP:
             break

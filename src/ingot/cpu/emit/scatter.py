@@ -40,7 +40,11 @@ def emit_scatter(frame: Frame, kernel: Kernel) -> None:
     owned = next((axis for axis in windows.mapped if op.window_sizes[axis] == 1), None)
     tasks = 1
     if owned is not None and not is_serial_scatter(op):
-        tasks = least(task_count(cycles, frame.threads), frame.threads, op.inputs[0].shape[owned])
+        tasks = least(
+            task_count(cycles, frame.threads, frame.code.target.costs),
+            frame.threads,
+            op.inputs[0].shape[owned],
+        )
     long = [axis for axis in windows.window_axes if shape[axis] != 1]
 
     def write(task: Task) -> None:

@@ -8,18 +8,12 @@ from typing import NamedTuple
 
 from ingot.cpu.abi import round_up
 from ingot.cpu.lowering.bands import Band
-from ingot.cpu.plan.threads import WORTH_A_THREAD
+from ingot.cpu.plan.threads import busy_threads
 from ingot.cpu.target import Target
 from ingot.hlo.sizes import hint
 
-# All in cycles.
-_JOIN = 5000
 _KERNEL_CALL = 100
-_PER_BYTE_IN_LEVEL2 = 1 / 50
-_PER_BYTE_BETWEEN_CORES = 1 / 14
-_PER_BYTE_BEYOND_LEVEL2 = 1 / 20
-_PER_BYTE_IN_MEMORY = 1 / 4
-_PER_BYTE_OF_WEIGHTS = 1 / 60
+"""In cycles."""
 _SHORT_RUN = 128
 """In bytes. About this much is wasted each time that reading jumps."""
 
@@ -84,37 +78,36 @@ class _Costs:
         self.stages, self.total, self.target = stages, total, target
         self.work = sum(stage.cycles for stage in stages)
         self.weights = sum(stage.weights for stage in stages)
-        self.threads = threads if self.work > 2 * WORTH_A_THREAD else 1
+        self.costs = target.costs
+        self.threads = busy_threads(self.work, threads, self.costs)
+        self.beyond_level2 = 1.5 / self.costs.level3
+        """For each byte, as prefetching hides half of the three trips that it makes."""
         self.passed = sum(stage.read + stage.inner for stage in stages) - stages[-1].read
         """The bytes that go from one kernel of the region to another."""
 
     def plain(self) -> float:
         per_byte = self._per_byte(max(stage.held for stage in self.stages) / self.threads)
-        cycles = self.work + self.weights * _PER_BYTE_OF_WEIGHTS
+        cycles = self.work + self.weights / self.costs.level2
         if self.threads == 1:
             return cycles + self.passed * per_byte
         joins = len(self.stages) - 1 + 3 * sum(stage.inner > 0 for stage in self.stages)
-        return (
-            cycles
-            + joins * _JOIN * self.threads
-            + self.passed * max(per_byte, _PER_BYTE_BETWEEN_CORES)
-        )
+        # Threads seldom finish together, and about half of what is passed changes cores.
+        waiting = joins * self.costs.worth_a_thread / 2 * self.threads
+        return cycles + waiting + self.passed * max(per_byte, 0.55 / self.costs.between_cores)
 
     def tiled(self, height: int, is_cut_further: bool) -> float:
         bands, cycles, held = -(-self.total // height), 0.0, 0.0
         for stage in self.stages:
             share = round_up(hint(stage.band.rows(height)), stage.multiple) / stage.rows
             cycles += stage.cycles * (share + 1.5 / stage.reuse) + _KERNEL_CALL
-            cycles += (
-                stage.read * share * _SHORT_RUN / (stage.run * height) * _PER_BYTE_BEYOND_LEVEL2
-            )
+            cycles += stage.read * share * _SHORT_RUN / (stage.run * height) * self.beyond_level2
             held = max(held, stage.held * share)
         if is_cut_further:
             held = min(held, self.target.level2_bytes * 0.6)
         weights_stay = held + self.weights <= self.target.level2_bytes * 0.7
         held += self.weights if weights_stay else min(self.weights, held / 2)
         cycles += self.passed / bands * self._per_byte(held)
-        reloads = (self.threads if weights_stay else bands) * self.weights * _PER_BYTE_OF_WEIGHTS
+        reloads = (self.threads if weights_stay else bands) * self.weights / self.costs.level2
         return cycles * -(-bands // self.threads) * self.threads + reloads
 
     def _per_byte(self, held: float) -> float:
@@ -123,10 +116,9 @@ class _Costs:
             return 0
         exposed = min(1, self.passed / self.work / 16)  # Enough arithmetic hides the second level.
         overflow = min(max(held / self.target.level2_bytes - 0.5, 0), 1)
-        beyond = (
-            _PER_BYTE_IN_MEMORY if held > 8 * self.target.level2_bytes else _PER_BYTE_BEYOND_LEVEL2
-        )
-        return exposed * _PER_BYTE_IN_LEVEL2 + overflow * beyond
+        is_in_memory = held > 8 * self.target.level2_bytes
+        beyond = 3 / self.costs.memory if is_in_memory else self.beyond_level2
+        return exposed * 1.2 / self.costs.level2 + overflow * beyond
 
 
 def _heights(total: int, step: int, multiple: int) -> set[int]:

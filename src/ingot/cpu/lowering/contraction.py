@@ -68,7 +68,7 @@ class _Contraction:
 
     def lower(self) -> Value:
         is_vector_shared = not self.kept or self.kept[-1] not in self.column_labels
-        if self.depth <= 4 or (is_vector_shared and self.height == 1):
+        if self.depth <= 4 or (is_vector_shared and (self.height == 1 or self._has_batch_last())):
             return self._sum(*map(self._along_the_result, (self.rows, self.columns)))
         label = self.column_labels[-1]
         if self._is_streamed():
@@ -90,6 +90,12 @@ class _Contraction:
         is_matrix = self.columns.is_fixed and weights.rank == 2 and not weights.symbols
         is_wide = self.width >= self.lanes * self.target.registers // 2
         return is_matrix and is_wide and weights.array_type.nbytes > _LARGEST_CACHED
+
+    def _has_batch_last(self) -> bool:
+        """Whether both sides lie along the result's last axis, and their own do not fill lanes."""
+        label, sides = self.kept[-1], (self.rows, self.columns)
+        is_dense = all(label in x.labels and x.stride(label) == 1 for x in sides)
+        return is_dense and self.width < self.lanes
 
     def _along_the_result(self, factor: Factor) -> Factor:
         """Keep a fixed factor with the result's last axis last, since the lanes run along it."""
@@ -147,9 +153,17 @@ class _Contraction:
         return self.target.level2_bytes // 2 // (panel * self.dtype.itemsize)
 
     def _suits_tall_tiles(self) -> bool:
-        """Whether the rows come in sevens, which fill a tile two vectors wide and no wider one."""
-        run = self.rows.size(self.row_labels[-1:])
-        return self.target.registers == 32 and run in (7, 14, 28) and len(self.summed) > 1
+        """Whether rows come in runs so short that a wide tile would reuse its columns little."""
+        target, run = self.target, self.rows.size(self.row_labels[-1:])
+        if len(self.summed) == 1 or not is_static(run):
+            return False
+        from_level2 = target.vector_bytes * target.costs.loads / target.costs.level2
+
+        def loads_per_product(vectors: int) -> float:
+            most_rows = (target.registers - vectors - 1) // vectors
+            return 1 / vectors + from_level2 * ceil_divide(run, most_rows) / run
+
+        return loads_per_product(2) < loads_per_product(target.registers // 8)
 
     def _in_parts(self, panel: int) -> Value | None:
         """Cut a sum so long that a panel of columns would overflow the cache."""

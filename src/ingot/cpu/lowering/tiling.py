@@ -22,7 +22,6 @@ from ingot.cpu.lowering.winograd.forms import winograd_form
 from ingot.cpu.lowering.words import instruction_for
 from ingot.cpu.ops import Cut
 from ingot.cpu.plan.kernel import is_short_reduction
-from ingot.cpu.plan.threads import WORTH_A_THREAD
 from ingot.cpu.target import Target
 from ingot.hlo import ArrayType, Computation, Value, ops
 from ingot.hlo.sizes import (
@@ -249,7 +248,7 @@ class _Chooser:
         rows, step = root.shape[axis], math.lcm(*(x.scale.denominator for x in bands.values()))
         can_nest = math.prod(root.shape[axis + 1 : -1]) >= 32
         gain, height = best_height(stages, rows, step, can_nest, self.target, self.threads)
-        cycles = int(sum(stage.cycles for stage in stages))
+        cycles = int(sum(stage.cycles + stage.held / self.target.costs.level2 for stage in stages))
         return gain, _Region((0, 0, gain), {Cut(axis, rows, height): bands}, cycles)
 
     def _ragged(
@@ -260,7 +259,7 @@ class _Chooser:
         *repeats, rows = (hint(root.shape[axis]) for axis in grid)
         work, total = sum(stage.cycles for stage in stages), math.prod(repeats) * rows
         # The rows may turn out too few to share, and each band reads all the weights.
-        has_light_rows = self.threads == 1 or work / total <= 2 * WORTH_A_THREAD
+        has_light_rows = self.threads == 1 or work / total <= 2 * self.target.costs.worth_a_thread
         has_many_weights = sum(stage.weights for stage in stages) > self.target.level2_bytes / 2
         is_fractional = any(x.scale.denominator > 1 for x in bands.values())
         if is_fractional or has_many_weights or not (has_light_rows or total >= 8 * self.threads):
@@ -387,7 +386,8 @@ class _Chooser:
         if isinstance(op, ops.Dot) or not (
             form := winograd_form(op, op.rhs in self.invariants, self.target)
         ):
-            return stage._replace(cycles=products / lanes / 2, weights=weights, reuse=reuse)
+            cycles = products / lanes / self.target.costs.multiply_adds
+            return stage._replace(cycles=cycles, weights=weights, reuse=reuse)
         groups = map(operator.mul, form.outputs, op.window.rhs_dilate)
         return stage._replace(
             cycles=form.cycles,

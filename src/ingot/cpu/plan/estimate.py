@@ -1,18 +1,24 @@
-"""Estimates a nest's cycles under a tile, on a core that starts two loads and two sums a cycle."""
+"""Estimates a nest's cycles under a tile."""
 
 from __future__ import annotations
 
 import itertools
 import math
 
-from ingot.cpu.plan.tile import IN_FLIGHT, WIDEST_SHUFFLED_STRIDE, Tile, power_of_two
+from ingot.cpu.costs import Costs
+from ingot.cpu.plan.tile import MOST_VECTORS, WIDEST_SHUFFLED_STRIDE, Tile, power_of_two
 from ingot.cpu.plan.traffic import Access, Axes, Traffic
 
-_LATENCY = 4
+PAGE = 4096
+_PREFETCHED_STREAMS = 32
 _ENTERING_A_LOOP = 8
+_DISTANT_ROWS = 0.02
+"""The share that each unrolled outer axis adds, as rows far apart in memory are slow to fetch."""
+_LONG_CODE = 0.005
+"""The share that each copy of the body adds, as long code is slow to compile."""
 
 
-def estimate_cycles(traffic: Traffic, tile: Tile) -> float:
+def estimate_cycles(traffic: Traffic, tile: Tile, costs: Costs) -> float:
     kept, summed = traffic.kept, frozenset(traffic.summed)
     sizes = [axis.size for axis in traffic.axes]
     turns = [-(-size // block) for size, block in zip(sizes, tile.blocks)]
@@ -31,21 +37,37 @@ def estimate_cycles(traffic: Traffic, tile: Tile) -> float:
     for axes, count in traffic.arithmetic.items():
         arithmetic[bool(axes & summed)] += count * executions(axes)
     for access in traffic.accesses:
-        count = executions(access.axes) * _distinct_share(traffic, access, tile)
+        count = executions(access.axes) * distinct_share(traffic, access, tile)
         memory[bool(access.axes & summed)] += _memory_cost(traffic, access, tile) * count
     tiles, results = executions(frozenset()), math.prod(copies[axis] for axis in kept)
-    total = max(arithmetic[0], memory[0]) / 2 + (arithmetic[0] + memory[0]) / 8 + tiles
+    rate = costs.multiply_adds
+    total = max(arithmetic[0] / rate, memory[0] / costs.loads) + (arithmetic[0] + memory[0]) / 8
+    total += tiles
     if summed:
         terms, is_looped = math.prod(copies), any(turns[axis] > 1 for axis in summed)
         arithmetic[1] += traffic.combining * terms
         # Without a loop, one tile's sums overlap with the next one's.
-        waiting = _LATENCY * terms / results * tiles / tile.chains * (1 if is_looped else 0.4)
-        total += max(arithmetic[1] / 2, memory[1] / 2, waiting) + memory[1] / 8
+        waiting = costs.latency * terms / results * tiles / tile.chains * (1 if is_looped else 0.4)
+        total += max(arithmetic[1] / rate, memory[1] / costs.loads, waiting) + memory[1] / 8
         total += math.prod(turns) / 2 + tiles * _ENTERING_A_LOOP * is_looped
-        total += results * _folds(traffic, tile) * (traffic.combining / 2 + traffic.accumulators)
-    # Long code is slow to compile, and rows far apart in memory are slow to fetch.
+        total += results * _folds(traffic, tile) * (traffic.combining / rate + traffic.accumulators)
     outer = sum(block > 1 for block in tile.blocks[: max(len(kept) - 2, 0)])
-    return total * (1 + 0.02 * outer + (0 if traffic.is_contraction else 0.005) * results / tiles)
+    unrolling = 0 if traffic.is_contraction else results / tiles
+    return total * (1 + _DISTANT_ROWS * outer + _LONG_CODE * unrolling)
+
+
+def memory_cycles(traffic: Traffic, tile: Tile, costs: Costs) -> float:
+    """The least time in which a nest's arrays pass to and from the shared cache."""
+
+    def cycles(access: Access) -> float:
+        far = (
+            n is not None and abs(n) * access.array.dtype.itemsize >= PAGE for n in access.strides
+        )
+        streams = math.prod(itertools.compress(tile.blocks, far)) if access.is_store else 1
+        bandwidth = costs.level3 * (0.8 if streams <= _PREFETCHED_STREAMS else 0.25)
+        return traffic.touched_bytes(access) / bandwidth
+
+    return sum({access.array: cycles(access) for access in traffic.accesses}.values())
 
 
 def _folds(traffic: Traffic, tile: Tile) -> float:
@@ -67,7 +89,9 @@ def _memory_cost(traffic: Traffic, access: Access, tile: Tile) -> float:
     reads_panels = traffic.is_contraction or len(traffic.summed) == 1
     if stride == 1 and reads_panels and not is_outer and axis is not None and axis in traffic.kept:
         # Reading only a part of each row of a panel defeats the prefetcher.
-        return 3 if tile.blocks[axis] < traffic.axes[axis].extent <= IN_FLIGHT * tile.lanes else 1.5
+        return (
+            3 if tile.blocks[axis] < traffic.axes[axis].extent <= MOST_VECTORS * tile.lanes else 1.5
+        )
     if stride is None or abs(stride) > WIDEST_SHUFFLED_STRIDE:
         return 5 * tile.lanes
     return 1 if stride in (0, 1) else 2 * abs(stride)
@@ -82,7 +106,7 @@ def _store_cost(access: Access, tile: Tile, stride: int | None) -> float:
     return 2 + math.log2(run) + (0 if stride == run else 2 * tile.lanes / run)
 
 
-def _distinct_share(traffic: Traffic, access: Access, tile: Tile) -> float:
+def distinct_share(traffic: Traffic, access: Access, tile: Tile) -> float:
     """The share of a tile's loads that are not repeats, where neighbouring windows overlap."""
     share = 1.0
     for rows, taps in itertools.product(traffic.kept, traffic.summed):

@@ -7,8 +7,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ingot.cpu.costs import Costs
 from ingot.cpu.plan.domain import Axis
-from ingot.cpu.plan.tile import IN_FLIGHT, Tile, power_of_two
+from ingot.cpu.plan.tile import Tile, power_of_two
 from ingot.cpu.plan.traffic import Traffic
 from ingot.hlo.sizes import Size, at_most, ceil_divide, greatest, is_static, least
 
@@ -73,12 +74,14 @@ def cut_into_loops(traffic: Traffic, tile: Tile) -> list[Loop]:
     return loops
 
 
-def in_chains(summed: tuple[Loop, ...], accumulators: int) -> tuple[tuple[Loop, ...], int]:
+def in_chains(
+    summed: tuple[Loop, ...], accumulators: int, costs: Costs
+) -> tuple[tuple[Loop, ...], int]:
     """The loops and the chains with which a tile of few accumulators keeps its sums in flight."""
     *outer, last = summed
     if last.block > 1 or len(last.stretches) > 1 or not is_static(last.turns):
         return summed, 1
-    chains = math.gcd(last.turns, power_of_two(max(IN_FLIGHT // accumulators, 1) + 1) // 2)
+    chains = math.gcd(last.turns, power_of_two(max(costs.in_flight // accumulators, 1) + 1) // 2)
     count = last.turns // chains
     return (*outer, Loop(last.axis, chains, count, (Stretch(0, count, chains),))), chains
 

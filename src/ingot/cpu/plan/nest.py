@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ingot.cpu.plan.estimate import memory_cycles
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.lookahead import Lookahead, lookaheads
 from ingot.cpu.plan.loops import Loop, cut_into_loops
@@ -27,7 +28,6 @@ from ingot.hlo.sizes import (
     scaled,
 )
 
-_BYTES_PER_CYCLE = 24
 _LONG_AXIS = 6720
 """A tile is chosen as if each axis that varies had this size, which most blocks divide."""
 _FAR = 256
@@ -64,7 +64,7 @@ def plan_nest(
     threads: int,
     is_rare: bool,
 ) -> Nest:
-    actual = measure_traffic(kernel, strides)
+    actual, costs = measure_traffic(kernel, strides), target.costs
     traffic, varying = actual, [axis.size for axis in actual.axes if axis.varies]
     if varying or not all(is_static(*x.strides) for x in actual.accesses):  # type: ignore[arg-type]
         traffic = actual.estimated(hint, hint)
@@ -73,21 +73,21 @@ def plan_nest(
         cycles *= math.prod(hint(size) / _LONG_AXIS for size in varying)
     else:
         tile, cycles = choose_tile(traffic, target, is_rare)
-    touched = {access.array: traffic.touched_bytes(access) for access in traffic.accesses}
-    cycles = max(cycles, sum(touched.values()) / _BYTES_PER_CYCLE)
+    cycles = max(cycles, memory_cycles(traffic, tile, costs))
     loops = cut_into_loops(actual, tile)
     order = _kept_order(traffic, tile, target)
     kept = tuple(loops[axis] for axis in order)
     summed = tuple(sorted(loops[len(order) :], key=lambda loop: loop.axis == tile.vector_axis))
     shared = [loops[axis] for axis in sharing_order(traffic, order, spans)]
     shared = [loop for loop in shared if loop.turns != 1] or shared
-    moving = cycles_to_move(traffic, shared[0].axis, spans) if shared else 0
+    moving = cycles_to_move(traffic, shared[0].axis, spans, costs) if shared else 0
     work = scaled(cycles, math.prod(varying))
     if varying:
         shared = _for_any_size(shared, traffic, threads)
-        tasks = task_count(work - int(2 * moving), threads) if shared else 1
+        tasks = task_count(work - int(2 * moving), threads, costs) if shared else 1
     else:
-        tasks = task_count(cycles, threads) if task_count(cycles - 2 * moving, threads) > 1 else 1
+        is_shared = task_count(cycles - 2 * moving, threads, costs) > 1
+        tasks = task_count(cycles, threads, costs) if is_shared else 1
     outermost = next((loop for loop in kept if loop.turns != 1), None)
     if traffic.is_contraction and next((x for x in shared if x.turns != 1), None) is not outermost:
         tasks = least(tasks, threads)  # Each task passes over all of the outer loop's operand.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from ingot.cpu.costs import Costs
 from ingot.cpu.plan.traffic import Access, Traffic
 from ingot.hlo import Value
 from ingot.hlo.sizes import hint
@@ -15,7 +16,7 @@ from ingot.hlo.sizes import hint
 UNSHARED = 0
 """The span of an array that changes, and that one thread wrote."""
 _UNKNOWN = -1
-_CYCLES_PER_MOVED_BYTE = 0.5
+_UNPREFETCHED_SLOWDOWN = 4
 _LONGEST_UNPREFETCHED = 64 << 10
 _READ_ONLY_COST = 0.2
 _SHORT_SPAN = 4096
@@ -40,7 +41,7 @@ def sharing_order(traffic: Traffic, axes: Sequence[int], spans: Mapping[Value, i
     return sorted(axes, key=cost)
 
 
-def cycles_to_move(traffic: Traffic, axis: int, spans: Mapping[Value, int]) -> float:
+def cycles_to_move(traffic: Traffic, axis: int, spans: Mapping[Value, int], costs: Costs) -> float:
     """How much more it costs to fetch data if threads share out `axis` than if one thread works."""
     accesses = {(x.array, x.is_store): x for x in traffic.accesses if x.array in spans}.values()
     inputs = [access for access in accesses if not access.is_store]
@@ -52,7 +53,7 @@ def cycles_to_move(traffic: Traffic, axis: int, spans: Mapping[Value, int]) -> f
             moved += traffic.touched_bytes(access) * (0.5 if axis in access.axes else 1.5)
         elif spans[access.array] != _UNKNOWN:
             moved -= traffic.touched_bytes(access) / 2
-    return min(max(moved, 0), _LONGEST_UNPREFETCHED) * _CYCLES_PER_MOVED_BYTE
+    return min(max(moved, 0), _LONGEST_UNPREFETCHED) * _UNPREFETCHED_SLOWDOWN / costs.between_cores
 
 
 def spans_after(traffic: Traffic, axis: int) -> dict[Value, int]:

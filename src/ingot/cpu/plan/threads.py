@@ -3,15 +3,26 @@
 import math
 from collections.abc import Sequence
 
+from ingot.cpu.costs import Costs
 from ingot.hlo.sizes import Size, greatest, least
 
-WORTH_A_THREAD = 10_000
-"""The cycles of work that repay a fork, a join, and moving their data between cores."""
+_CHEAP_THREADS = 6
 _WORTH_A_TASK = 150_000
 MOST_TASKS_A_THREAD = 8
 
 
-def task_count(cycles: float, threads: int) -> Size:
+def busy_threads(cycles: float, threads: int, costs: Costs) -> Size:
+    """How many threads the work repays. So more threads never slow a small program.
+
+    Once a kernel pays for a fork and a join, its next few threads cost little.
+    """
+    worth = (int(cycles) if isinstance(cycles, float) else cycles) // costs.worth_a_thread
+    return greatest(
+        least(1 + worth // 2 * (_CHEAP_THREADS - 1), worth + _CHEAP_THREADS, threads), 1
+    )
+
+
+def task_count(cycles: float, threads: int, costs: Costs) -> Size:
     """Long work gets several tasks a thread, so that one held-up thread delays little of it.
 
     Symbolic `cycles` give a symbolic count.
@@ -19,8 +30,8 @@ def task_count(cycles: float, threads: int) -> Size:
     cycles = int(cycles) if isinstance(cycles, float) else cycles
     if threads == 1:
         return 1
-    busy = greatest(least(cycles // WORTH_A_THREAD, threads), 1)
-    return busy * greatest(least(cycles // (threads * _WORTH_A_TASK), MOST_TASKS_A_THREAD), 1)
+    each = greatest(least(cycles // (threads * _WORTH_A_TASK), MOST_TASKS_A_THREAD), 1)
+    return busy_threads(cycles, threads, costs) * each
 
 
 def share_out(turns: Sequence[int], tasks: int, threads: int) -> list[int]:

@@ -8,8 +8,8 @@ from ingot.hlo import with_item
 
 WIDEST_SHUFFLED_STRIDE = 4
 """Loads with a stride up to this read whole vectors and shuffle. The others gather."""
-IN_FLIGHT = 8
-"""How many independent sums keep a core's multipliers busy."""
+MOST_VECTORS = 8
+"""A tile is no wider than this."""
 
 
 @dataclass(frozen=True)

@@ -8,32 +8,39 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ingot.cpu.llvm.interleaving import CHAINS, LONG_CHAIN
-from ingot.cpu.plan.estimate import estimate_cycles
-from ingot.cpu.plan.tile import IN_FLIGHT, Tile, power_of_two
+from ingot.cpu.plan.estimate import PAGE, distinct_share, estimate_cycles
+from ingot.cpu.plan.tile import MOST_VECTORS, Tile, power_of_two
 from ingot.cpu.plan.traffic import Traffic
 from ingot.cpu.target import Target
 
 _SHORT_AXIS = 4
 _SHORT_SUM = 9
 _UNROLLED_INSTRUCTIONS = 240
-_PAGE, _WAYS = 4096, 8
+_WAYS = 8
 _FAR = 256
 
 
 def choose_tile(traffic: Traffic, target: Target, is_rare: bool) -> tuple[Tile, float]:
-    """Return the best tile, and its cycles. Code that `is_rare` is also kept short."""
-    options = _Options(traffic, target)
-    plain = {x: estimate_cycles(traffic, next(options.grown_from(x))) for x in options.shortest()}
+    """Return the best tile, and its cycles."""
+    return min(candidate_tiles(traffic, target, is_rare).items(), key=lambda pair: pair[1])
+
+
+def candidate_tiles(traffic: Traffic, target: Target, is_rare: bool) -> dict[Tile, float]:
+    """The cycles of each tile that is worth weighing. Code that `is_rare` is kept short."""
+    options, costs = _Options(traffic, target), target.costs
+    plain = {
+        x: estimate_cycles(traffic, next(options.grown_from(x)), costs) for x in options.shortest()
+    }
     if is_rare and not traffic.is_contraction:
-        return min(plain.items(), key=lambda pair: pair[1])
+        return plain
     promising = [tile for tile, cycles in plain.items() if cycles <= 5 * min(plain.values())]
     tiles: Iterator[Tile] = (
         tile for shortest in promising for tile in options.grown_from(shortest)
     )
     if is_rare:
-        short = (x for x in tiles if math.prod(map(x.copies, range(len(x.blocks)))) <= IN_FLIGHT)
+        short = (x for x in tiles if math.prod(map(x.copies, range(len(x.blocks)))) <= MOST_VECTORS)
         tiles = itertools.chain(plain, short)
-    return min(((tile, estimate_cycles(traffic, tile)) for tile in tiles), key=lambda pair: pair[1])
+    return {tile: estimate_cycles(traffic, tile, costs) for tile in tiles}
 
 
 class _Options:
@@ -70,7 +77,7 @@ class _Options:
         blocks, copies = [1] * len(self.axes), 1
         for number, axis in reversed(list(enumerate(self.axes))):
             if number == vector_axis:
-                covers_granule = axis.granule and axis.granule <= IN_FLIGHT * lanes
+                covers_granule = axis.granule and axis.granule <= MOST_VECTORS * lanes
                 blocks[number] = axis.extent if covers_granule else min(lanes, axis.extent)
             elif axis.is_unrolled or self._is_better_unrolled(number, vector_axis, copies):
                 blocks[number] = axis.extent
@@ -132,7 +139,7 @@ class _Options:
         axis = tile.vector_axis
         if axis is not None and axis in self.kept and not self.axes[axis].granule:
             size = self.axes[axis].size
-            counts = range(2, min(tile.copies(axis, size), IN_FLIGHT) + 1)
+            counts = range(2, min(tile.copies(axis, size), MOST_VECTORS) + 1)
             yield from filter(
                 self._fits, (tile.with_block(axis, min(n * tile.lanes, size)) for n in counts)
             )
@@ -159,8 +166,8 @@ class _Options:
         if tile.vector_axis is None or tile.vector_axis not in self.kept:
             return False
         if self.traffic.is_contraction:
-            return any({axis, tile.vector_axis} <= side.axes for side in loads)
-        can_widen = self.axes[tile.vector_axis].size >= IN_FLIGHT * tile.lanes
+            return all(axis in side.axes for side in loads if tile.vector_axis in side.axes)
+        can_widen = self.axes[tile.vector_axis].size >= MOST_VECTORS * tile.lanes
         return can_widen and len(self.summed) == 1 and all(axis in load.axes for load in loads)
 
     def _most_rows(self, axis: int) -> int:
@@ -168,20 +175,24 @@ class _Options:
         if self.axes[axis].is_estimate and not self.traffic.is_contraction:
             return _SHORT_AXIS  # The rows that are left over go one at a time.
         sets = (
-            _PAGE // math.gcd(_PAGE, stride * access.array.dtype.itemsize)
+            PAGE // math.gcd(PAGE, stride * access.array.dtype.itemsize)
             for access in self.traffic.summed_loads
             if (stride := access.strides[axis])
         )
-        return min(self.target.registers, _WAYS * min(sets, default=_PAGE))
+        return min(self.target.registers, _WAYS * min(sets, default=PAGE))
 
     def _fits(self, tile: Tile) -> bool:
         """Whether the running results stay in registers, and the code stays short."""
         copies = math.prod(map(tile.copies, self.kept))
         if self.traffic.is_contraction:
             held = tile.copies(tile.vector_axis) if tile.vector_axis is not None else 1
+            sides = [side.axes.intersection(self.kept) for side in self.traffic.summed_loads]
+            if all(tile.vector_axis in axes for axes in sides):  # The inner side's are all held.
+                inner = max(sides, key=lambda axes: sorted(axes, reverse=True))
+                held = math.prod(map(tile.copies, inner))
             temporaries = max(self.traffic.temporaries, not self.target.has_fma)
             needed: float = copies + held + 1 + temporaries
-        elif self._adds_from_memory(tile) and copies <= IN_FLIGHT:
+        elif self._adds_from_memory(tile) and copies <= self.target.costs.in_flight:
             needed = 4 * copies if self._streams_panels(tile) else copies + 3
         else:
             each = 2 if self._folded_axis(tile) is None else 1.5
@@ -204,7 +215,7 @@ class _Options:
         """Unroll short sums whole, and long ones until enough of them are in flight."""
         results = math.prod(map(tile.copies, self.kept))
         length, terms = results * self.body, 1
-        in_flight = IN_FLIGHT if self.body <= 2 else IN_FLIGHT // 2
+        in_flight = self.target.costs.in_flight // (1 if self.body <= 2 else 2)
         in_flight *= 1 + self._streams_panels(tile)  # More chains also round less.
         room = (self.target.registers // 2) // (results * self.traffic.accumulators)
         wanted = max(1, min(in_flight // results, room, int(_UNROLLED_INSTRUCTIONS / 3 / length)))
@@ -212,8 +223,10 @@ class _Options:
             axis = self.axes[number]
             steps = tile.copies(number, axis.extent)
             if steps <= _SHORT_SUM and length * terms * steps <= _UNROLLED_INSTRUCTIONS:
-                tile, terms = tile.with_block(number, axis.extent), terms * steps
-                continue
+                whole = tile.with_block(number, axis.extent)
+                if axis.granule or axis.is_unrolled or not self._would_spill(whole):
+                    tile, terms = whole, terms * steps
+                    continue
             if not axis.granule and not axis.is_unrolled:
                 steps = max(1, min(wanted // terms, steps))
                 tile = tile.with_block(number, min(tile.blocks[number] * steps, axis.size))
@@ -222,6 +235,11 @@ class _Options:
         is_looped = any(tile.blocks[number] < self.axes[number].size for number in self.summed)
         chains = min(wanted, terms if is_looped else -(-terms // 4))
         return replace(tile, folded_axis=self._folded_axis(tile), chains=chains)
+
+    def _would_spill(self, tile: Tile) -> bool:
+        """Where a contraction's unrolled windows overlap, what they share is held in registers."""
+        shares = (distinct_share(self.traffic, x, tile) for x in self.traffic.summed_loads)
+        return self.traffic.is_contraction and min(shares) < 1
 
     def _folded_axis(self, tile: Tile) -> int | None:
         if not self.kept or tile.vector_axis not in self.summed:

@@ -41,7 +41,7 @@ class Summer:
     def _run(self, spans: Spans, positions: list[Position]) -> list[Results]:
         grid, summed, chains = self.grid, self.grid.nest.summed, self.grid.tile.chains
         if grid.nest.lookaheads and chains == 1:  # Its last rows may be few.
-            summed, chains = in_chains(summed, len(positions))
+            summed, chains = in_chains(summed, len(positions), self.code.target.costs)
         firsts = [x for op in self.reductions for x in self._starting_values(op)]
         across = grid.tile.lanes if grid.lanes_are_summed else 1
         widths = [lane.width if (lane := lane_in(at)) else across for at in positions]

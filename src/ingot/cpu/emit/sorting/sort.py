@@ -46,7 +46,7 @@ def emit_sort(frame: Frame, kernel: Kernel) -> None:
     if order and rows == 1 and parts > 1:
         _sort_in_parts(frame, kernel, op, order, parts)
         return
-    tasks = least(task_count(cycles, frame.threads), rows)
+    tasks = least(task_count(cycles, frame.threads, frame.code.target.costs), rows)
 
     def write(task: Task) -> None:
         with each_row(task, shape, op.dimension, tasks) as row:

@@ -52,7 +52,7 @@ def emit_top_k(frame: Frame, kernel: Kernel) -> None:
     if is_filtered:
         row_cycles = hint(length) / 6 + sorting_cycles(4 * k + 32)
     cycles = scaled(hint(rows) * row_cycles, x.size)
-    tasks = least(task_count(cycles, frame.threads), rows)
+    tasks = least(task_count(cycles, frame.threads, frame.code.target.costs), rows)
 
     def write(task: Task) -> None:
         with each_row(task, x.shape, axis, tasks) as row:

@@ -11,8 +11,7 @@ from ingot.cpu.target import Target
 from ingot.hlo import Shape, ops
 from ingot.hlo.sizes import at_most, hint
 
-_WEIGHT_BYTES_PER_CYCLE = 12
-_CYCLES_PER_TRANSFORMED_VECTOR = 2.5
+_INSTRUCTIONS_PER_TRANSFORMED_VECTOR = 5
 _CLEAR_GAIN = 0.8
 
 
@@ -50,12 +49,12 @@ def winograd_form(op: ops.Convolution, is_fixed: bool, target: Target) -> Form |
     # Outputs that are a dilation apart share their inputs, so each phase is tiled on its own.
     batch = hint(batch) * math.prod(window.rhs_dilate)
     places = [-(-hint(n) // step) for n, step in zip(sizes, window.rhs_dilate)]
-    lanes = target.lanes(op.dtype)
+    lanes, rate = target.lanes(op.dtype), target.costs.multiply_adds
     vectors = -(-inputs // lanes), -(-outputs // lanes)
 
     def product_cycles(rows: int, matrices: int) -> float:
-        arithmetic = rows * matrices * inputs * vectors[1] / 2 * (1 + 1.5 / rows)
-        streaming = matrices * inputs * outputs * 4 / _WEIGHT_BYTES_PER_CYCLE
+        arithmetic = rows * matrices * inputs * vectors[1] / rate * (1 + 1.5 / rows)
+        streaming = matrices * inputs * outputs * 4 / target.costs.memory
         return max(arithmetic, streaming) + min(arithmetic, streaming) / 3
 
     def form(products: int) -> Form:
@@ -65,9 +64,8 @@ def winograd_form(op: ops.Convolution, is_fixed: bool, target: Target) -> Form |
         points = math.prod(m + taps - 1 for m, taps in zip(tile, window.size))
         tiles = batch * math.prod(-(-n // m) for n, m in zip(places, tile))
         transformed = tiles * sum(vectors) + (0 if is_fixed else inputs * vectors[1])
-        cycles = (
-            product_cycles(tiles, points) + points * transformed * _CYCLES_PER_TRANSFORMED_VECTOR
-        )
+        transforming = points * transformed * _INSTRUCTIONS_PER_TRANSFORMED_VECTOR / rate
+        cycles = product_cycles(tiles, points) + transforming
         return Form(tile, cycles + 1500, points / math.prod(tile), points / math.prod(window.size))
 
     best = min(map(form, counts), key=lambda form: form.cycles)
