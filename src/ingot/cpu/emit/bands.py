@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ingot.cpu.emit.control import Emit
+from ingot.cpu.emit.control import Emit, return_if_cancelled
 from ingot.cpu.emit.frame import Frame, Task, pointers_to
 from ingot.cpu.emit.indices import divided
 from ingot.cpu.emit.launch import copy
@@ -21,6 +21,7 @@ from ingot.cpu.plan.steps import Plan, plan_computation
 from ingot.cpu.plan.threads import MOST_TASKS_A_THREAD, task_count
 from ingot.hlo import ArrayType, Value, ops, s64, with_item
 from ingot.hlo.sizes import Size, ceil_divide, hint, least
+from ingot.passes.loops import can_fail
 
 _Span = tuple[Register, Register]
 """A band's first row, and its count of rows."""
@@ -47,7 +48,7 @@ def emit_tiled(emit: Emit, frame: Frame, kernel: Kernel) -> None:
 
     def write(task: Task) -> None:
         code = task.code
-        status = task.status() if unit.is_timed else code.null
+        status = task.status() if unit.is_timed or can_fail(op) else code.null
         inner = Frame(unit, code, task.arena, code.null, status, 1, frame.repeats * bands)
         inner.prefetches = _next_band_prefetches(op, plan)
         slots = [code.allocate(8) for _ in range(2 * len(op.cuts))]
@@ -65,6 +66,8 @@ def emit_tiled(emit: Emit, frame: Frame, kernel: Kernel) -> None:
             _write_even(task, op.cuts[0], outputs, body, tasks, inner)
 
     frame.launch(kernel, write, op.cycles if op.is_ragged else 0, tasks)
+    if can_fail(op) and frame.thread_areas:
+        return_if_cancelled(frame)
     axis, rows = op.cuts[0][:2]
     frame.spans.update({view.storage: hint(rows * view.strides[axis]) for view in views})
 

@@ -49,11 +49,13 @@ def emit_while(emit: Emit, frame: Frame, kernel: Kernel) -> None:
             state = pointers_to([moved.get(n, home.pointer) for n, home in enumerate(homes)])
             emit(inner, test, state + captures, [verdict], {})
             goes_on = code.load(verdict(), pred)
+            if is_cancellable(loop) and not frame.thread_areas:  # A task cannot end the call.
+                goes_on &= ~_is_cancelled(frame)
 
             def step() -> list[Register]:
                 emit(inner, body, state + captures, state, dict(zip(swapped, pointers_to(backs))))
-                if is_cancellable(loop) and frame.thread_areas:  # A task cannot return.
-                    _poll_for_cancel(frame)
+                if is_cancellable(loop) and frame.thread_areas:
+                    return_if_cancelled(frame)
                 return backs + fronts
 
             turn.update(code.choose(goes_on, step, lambda: fronts + backs))
@@ -76,11 +78,15 @@ def _in_registers(frame: Frame, state: Array) -> Array:
     return moved
 
 
-def _poll_for_cancel(frame: Frame) -> None:
+def _is_cancelled(frame: Frame) -> Register:
     code, frame.unit.is_cancellable = frame.code, True
     flag = code.offset(frame.status, abi.STATUS_CANCEL_OFFSET)
-    with code.when(code.effect(f"load volatile i32, {flag}", s32).ne(0), is_rare=True):
-        code.return_(code.constant(abi.CANCELLED, s32))
+    return code.effect(f"load volatile i32, {flag}", s32).ne(0)
+
+
+def return_if_cancelled(frame: Frame) -> None:
+    with frame.code.when(_is_cancelled(frame), is_rare=True):
+        frame.code.return_(frame.code.constant(abi.CANCELLED, s32))
 
 
 def emit_conditional(emit: Emit, frame: Frame, kernel: Kernel) -> None:

@@ -10,6 +10,7 @@ from ingot.cpu.lowering.blanks import leave_blank
 from ingot.cpu.lowering.convolution import lower_convolution
 from ingot.cpu.lowering.distribution import distribute
 from ingot.cpu.lowering.dot import lower_dot
+from ingot.cpu.lowering.ensembles import band_ensembles
 from ingot.cpu.lowering.layout import absorb_transposes
 from ingot.cpu.lowering.maps import share_maps
 from ingot.cpu.lowering.reduction import lower_reduce, lower_reduce_window
@@ -31,14 +32,20 @@ from ingot.passes.weights import Split, split_again
 
 def lower(split: Split, target: Target, threads: int) -> Split:
     fixed = split.weight_parameters
-    main = tile(share_maps(split.main, threads), fixed, target, threads)
+    main = share_maps(split.main, threads)
+    main = _tidied(band_ensembles(main, target, threads), main, fixed)
+    main = tile(main, fixed, target, threads)
     main = apply_winograd(main, fixed, target)
     main = simplify(hoist(scalarise(main, target), fixed))
-    if (distributed := distribute(main, target)) is not main:
-        main = simplify(hoist(simplify(distributed), fixed))
+    main = _tidied(distribute(main, target), main, fixed)
     main = absorb_transposes(simplify(_lowered(main, fixed, target)))
     split = split_again(split, simplify(hoist(main, fixed)))
     return Split(leave_blank(split.main), split.weights)
+
+
+def _tidied(after: Computation, before: Computation, fixed: Iterable[Value]) -> Computation:
+    """Clean up after a pass that builds new loops, if it has."""
+    return before if after is before else simplify(hoist(simplify(after), fixed))
 
 
 def _with_something_to_gather(op: ops.Gather) -> Value:
