@@ -40,8 +40,19 @@ def handed_on(kernel: Kernel) -> list[list[Value]]:
     if count < 2 or longest - longest_op < _STAGE_LENGTH / 2:
         return []
     stage = {op: min(int(middle[op] / longest * count), count - 1) for op in chain}
+    _put_off_choices(stage, kernel.outputs)
     needed = [(x, stage[op]) for op in chain for x in op.operands if x in stage]
     needed += [(x, count - 1) for x in kernel.outputs if x in stage]
     kept = dict.fromkeys(x for x, when in needed if stage[x] < when)
     stages = [[x for x in kept if stage[x] == number] for number in range(count - 1)]
     return [] if max(map(len, stages)) > _MOST_HANDED_ON else list(filter(None, stages))
+
+
+def _put_off_choices(stage: dict[Value, int], outputs: list[Value]) -> None:
+    """A select between constants waits for its first user, so that only its mask is handed on."""
+    first_use: dict[Value, int] = {}
+    for op in reversed(stage):
+        inputs = {x for x in op.operands if x in stage}
+        if isinstance(op, ops.Select) and inputs <= {op.condition} and op not in outputs:
+            stage[op] = first_use[op]
+        first_use.update({x: min(first_use.get(x, stage[op]), stage[op]) for x in inputs})

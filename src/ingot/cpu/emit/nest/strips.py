@@ -44,14 +44,14 @@ def _write_strip(
     stages: list[list[Value]],
     finish: Callable[[Spans], None],
 ) -> None:
-    code, values, loop, pitch = grid.code, grid.values, grid.nest.kept[-1], 8 * grid.tile.lanes
+    code, values, loop, pitch = grid.code, grid.values, grid.nest.kept[-1], grid.tile.lanes
     slots: dict[tuple[Value, int], tuple[Register, int]] = {}
     for handed in (*stages, []):
         with code.loop(turns[1], start=turns[0]) as (turn, _):
             within = spans | {loop.axis: Span.of(loop, stretch, turn)}
             positions, offset = grid.positions(within, grid.kept_axes), (turn - turns[0]) * pitch
             for (op, copy), (slot, lanes) in slots.items():
-                kept = code.load(code.offset(slot, offset), op.dtype, lanes)
+                kept = code.load(code.offset(slot, offset, op.dtype), op.dtype, lanes)
                 values.remember(op, grid.domain.outer(positions[copy], op.shape), kept)
             for op in handed:
                 elements = [
@@ -59,7 +59,9 @@ def _write_strip(
                     for at in interleaved(code, positions)
                 ]
                 for copy, made in enumerate(elements):
-                    slots[op, copy] = code.allocate(STRIP_TURNS * pitch, 64), made.lanes
-                    code.store(code.offset(slots[op, copy][0], offset), made)
+                    # One spare row keeps the slots out of each other's sets of the cache.
+                    size = (STRIP_TURNS + 1) * pitch * op.dtype.itemsize
+                    slots[op, copy] = code.allocate(size, 64), made.lanes
+                    code.store(code.offset(slots[op, copy][0], offset, op.dtype), made)
             if not handed:
                 finish(within)
