@@ -106,7 +106,7 @@ def _in_bands(
 
 
 class _Band:
-    """Copies ops for one band. The members' own axis shrinks to 1, and they lie along a last one."""
+    """Copies ops for one band. The members' axis shrinks to 1, and they lie along a last one."""
 
     def __init__(self, members: Members, first: Value, height: int) -> None:
         self.axes, self.first, self.height = members.axes, first, height
@@ -165,7 +165,9 @@ class _Band:
             ]
 
         def result(inner: Computation, state: Sequence[Value]) -> Value:
-            return self.copy(inner.ops, dict(zip(inner.parameters, [*state, *captures])))[inner.root]
+            return self.copy(inner.ops, dict(zip(inner.parameters, [*state, *captures])))[
+                inner.root
+            ]
 
         def goes_on(*state: Value) -> Value:
             votes = result(loop.condition, state)

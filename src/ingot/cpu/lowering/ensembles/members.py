@@ -38,9 +38,7 @@ def find_members(loop: ops.While, fewest: int) -> Members | None:
         if not is_input(op):
             classes.relate(op)
     classes.relate(loop)
-    sizes = {
-        classes.find((x, axis)): size for x in loop.state for axis, size in enumerate(x.shape)
-    }
+    sizes = {classes.find((x, axis)): size for x in loop.state for axis, size in enumerate(x.shape)}
     for root, count in sorted(sizes.items(), key=lambda pair: -pair[1]):
         if count >= fewest and (axes := classes.axes_of(root, count)) is not None:
             return Members(count, axes)
@@ -86,8 +84,8 @@ class _Classes:
         if root == self.find(_MIXED):
             return None
         axes: dict[Hashable, int] = {}
-        for op in {x for op in self._related for x in (op, *op.operands)}:
-            for array, type in _arrays(op):
+        for value in {x for op in self._related for x in (op, *op.operands)}:
+            for array, type in _arrays(value):
                 own = [axis for axis in range(type.rank) if self.find((array, axis)) == root]
                 if own and hlo.pick(type.shape, own) != (count,):
                     return None
