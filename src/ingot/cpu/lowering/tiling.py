@@ -336,10 +336,14 @@ class _Chooser:
             case [ops.Transpose() as user] if region.is_ragged and user.dimensions[-1] == order[-1]:
                 end, order = user, user.dimensions
 
+        taken = set(inner)
+
         def admits(op: Value) -> bool:
             match op, self.users[op]:
                 case (ops.Gather(), [_]) | (ops.Concatenate(), [ops.Dot()]):
                     return True
+                case ops.Elementwise(), users if op not in inner and self._is_prologue(op):
+                    return not region.is_ragged and all(user in taken for user in users)
             return op in inner or self._is_free(op)
 
         cuts: dict[Cut, _Bands] = {}
@@ -350,8 +354,16 @@ class _Chooser:
                 if (op, band.axis) not in used:
                     bands[op] = band
                     used.add((op, band.axis))
+                    if isinstance(op, ops.Elementwise):
+                        taken.add(op)
             cuts = {cut: bands} | cuts
-        return end, region._replace(cuts=cuts)
+        costly = [x for x in taken if isinstance(x, ops.Elementwise) and not region.is_ragged]
+        work = sum((elementwise_cost(x) - 1) * x.size / self.target.lanes(x.dtype) for x in costly)
+        return end, region._replace(cuts=cuts, cycles=region.cycles + int(work / 2))
+
+    def _is_prologue(self, op: Value) -> bool:
+        """Whether an op before a region would otherwise need a kernel of its own."""
+        return op not in self.taken and op not in self.invariants and not _ends_an_epilogue(op)
 
     def _needs(self, op: Value, band: Band) -> _Needs | None:
         if isinstance(op, ops.ReduceWindow) and (scan := scan_axis(op)) and scan[0] == band.axis:

@@ -18,6 +18,7 @@ UNSHARED = 0
 _UNKNOWN = -1
 _UNPREFETCHED_SLOWDOWN = 4
 _LONGEST_UNPREFETCHED = 64 << 10
+_DWARFS = 32
 _READ_ONLY_COST = 0.2
 _SHORT_SPAN = 4096
 _INTERLEAVED_COST = 1.0
@@ -46,6 +47,10 @@ def cycles_to_move(traffic: Traffic, axis: int, spans: Mapping[Value, int], cost
     accesses = {(x.array, x.is_store): x for x in traffic.accesses if x.array in spans}.values()
     inputs = [access for access in accesses if not access.is_store]
     is_local = all(spans[access.array] == UNSHARED for access in inputs)
+    read = sum(map(traffic.touched_bytes, inputs))
+    stores = [access for access in accesses if access.is_store and spans[access.array] != UNSHARED]
+    # A large result made from little, such as an outer sum, is as well written by any core.
+    is_local = is_local and sum(map(traffic.touched_bytes, stores)) < _DWARFS * read
     moved = 0.0
     for access in accesses if inputs and is_local else inputs:
         if access.is_store or spans[access.array] == UNSHARED:
