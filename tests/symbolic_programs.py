@@ -164,6 +164,26 @@ class SymbolicProgram(RandomProgram):
             image = hlo.maximum(self.fresh(shape), 1)
             return hlo.convolution(image, kernel, *geometry, feature_groups=groups)
 
+    def step_attention(self, x):
+        """Two products with a softmax between them, which run by bands."""
+        if x.rank < 2 or not x.dtype.is_float or hint(x.size) > 5000:
+            return None
+        batch, keys, last = [*range(x.rank - 2)], self.size(), x.rank - 1
+        k, v = (self.fresh([*x.shape[:-2], keys, n]) for n in (x.shape[-1], self.choose([3, 32])))
+        scores = hlo.dot(hlo.tanh(x), k, ([last], [last]), (batch, batch)) / 8
+        if self.rng.random() < 0.5:
+            rows, columns = (hlo.iota(hlo.s32, scores.shape[-2:], axis) for axis in (0, 1))
+            scores -= (columns > rows).astype(x.dtype) * 9
+        powers = hlo.exp(scores - hlo.reduce_max(scores, last, keepdims=True))
+        weights = powers / hlo.reduce_sum(powers, last, keepdims=True)
+        result = hlo.dot(weights, v, ([last], [last - 1]), (batch, batch))
+        return hlo.transpose(result, [*self.rng.permutation(last), last])
+
+    def step_normalise(self, x):
+        if x.rank > 1:
+            centred = x - hlo.reduce_sum(x, x.rank - 1, keepdims=True)
+            return centred - hlo.reduce_sum(hlo.maximum(centred, 0), x.rank - 1, keepdims=True)
+
     def is_given(self, x):
         return x.symbols <= {size.symbol for size in self.sizes}
 
