@@ -219,6 +219,10 @@ class _Chooser:
             return op is root or owned.issuperset(self.users[op])
 
         def admits(op: Value) -> bool:
+            # What reads a swollen array ends a region of its own.
+            is_later = bool(stages) and op not in self.swollen
+            if is_later and not self.swollen.isdisjoint(op.operands):
+                return is_ours(op) and not self.swollen.isdisjoint(bands)
             return self._is_free(op) or (is_ours(op) and op not in self.taken)
 
         for op, band, needs in self._walk(root, Band(axis), admits):
@@ -262,7 +266,10 @@ class _Chooser:
         has_light_rows = self.threads == 1 or work / total <= 2 * self.target.costs.worth_a_thread
         has_many_weights = sum(stage.weights for stage in stages) > self.target.level2_bytes / 2
         is_fractional = any(x.scale.denominator > 1 for x in bands.values())
-        if is_fractional or has_many_weights or not (has_light_rows or total >= 8 * self.threads):
+        is_strided = len(grid) <= len(outer)
+        if is_fractional or is_strided or has_many_weights:
+            return -math.inf, None
+        if not has_light_rows and total < 8 * self.threads:
             return -math.inf, None
         stretch = max(_MANY_ROWS // total, 1) if has_light_rows else 1
         stages = [x._replace(rows=x.rows * total // rows).stretched(stretch) for x in stages]
@@ -301,10 +308,10 @@ class _Chooser:
         """The bands along those `outer` axes that the ops allow, and then `bands`."""
         grid, used = {}, {(op, band.axis) for op, band in bands.items()}
         for axis in outer:
-            walk = self._walk(root, Band(axis), lambda op: op in bands)
+            walk = [*self._walk(root, Band(axis), lambda op: op in bands)]
             own = {op: band for op, band, _ in walk}
             places = {(op, band.axis) for op, band in own.items()}
-            is_plain = all(band == Band(band.axis) for band in own.values())
+            is_plain = all(x is None or x == Band(x.axis) for *_, needs in walk for x in needs)
             is_complete = all(op in own or self._is_free(op) for op in bands)
             if is_plain and is_complete and places.isdisjoint(used):
                 grid[axis], used = own, used | places

@@ -172,7 +172,8 @@ class _Options:
 
     def _most_rows(self, axis: int) -> int:
         """Rows that lie a whole number of pages apart compete for one set of the first cache."""
-        if self.axes[axis].is_estimate and not self.traffic.is_contraction:
+        is_long = math.prod(self.axes[number].size for number in self.summed) > _FAR
+        if self.axes[axis].is_estimate and is_long and not self.traffic.is_contraction:
             return _SHORT_AXIS  # The rows that are left over go one at a time.
         sets = (
             PAGE // math.gcd(PAGE, stride * access.array.dtype.itemsize)

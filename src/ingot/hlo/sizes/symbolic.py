@@ -632,7 +632,7 @@ def _is_proved(key: _Key) -> bool:
     size = key.size
     if size.range[0] >= 0 or size.hint < 0 or min(_samples(size)) < 0:
         return size.range[0] >= 0
-    atom = max(size.atoms, key=lambda x: (x.depth, _splits_exactly(size, x), x.text))
+    atom = max(size.atoms, key=lambda x: (_splits_exactly(size, x), x.depth, x.text))
     factor, rest = _factored(size, atom)
     rises = at_most(0, factor)
     if not rises and not at_most(factor, 0):
