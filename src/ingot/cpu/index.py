@@ -7,6 +7,7 @@ plain strides.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ class Atom:
     low: int
     high: int
 
-    @property
+    @cached_property
     def variables(self) -> frozenset[Variable]:
         raise NotImplementedError
 
@@ -75,12 +76,15 @@ class Lane(Variable):
         return lane
 
 
-@dataclass(unsafe_hash=True)
+@dataclass
 class Division(Atom):
     dividend: Index
     divisor: int
 
-    @property
+    def __hash__(self) -> int:
+        return hash(self.dividend)
+
+    @cached_property
     def variables(self) -> frozenset[Variable]:
         return self.dividend.variables
 
@@ -156,13 +160,13 @@ class Index:
         return Index({}, source.low) if source.low == source.high else Index({source: 1})
 
     def __hash__(self) -> int:
-        self._hash = self._hash or hash((frozenset(self.terms.items()), self.constant))
+        if not self._hash:
+            self._hash = hash((frozenset(self.terms.items()), self.constant))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Index) and (self.constant, self.terms) == (
-            other.constant,
-            other.terms,
+        return (
+            type(other) is Index and self.constant == other.constant and self.terms == other.terms
         )
 
     def __add__(self, other: Index | int) -> Index:
@@ -208,7 +212,7 @@ class Index:
 
     @property
     def variables(self) -> frozenset[Variable]:
-        return frozenset().union(*(atom.variables for atom in self.terms))
+        return frozenset().union(*[atom.variables for atom in self.terms])
 
     @property
     def varies(self) -> bool:
@@ -216,9 +220,13 @@ class Index:
 
     def split(self) -> tuple[Index, Index]:
         """The part that all lanes share, with the constant, and the part that they do not."""
-        shared = {atom: n for atom, n in self.terms.items() if not atom.varies}
-        varying = {atom: n for atom, n in self.terms.items() if atom.varies}
-        return Index(shared, self.constant), Index(varying)
+        shared, varying = {}, {}
+        for atom, factor in self.terms.items():
+            if atom.varies:
+                varying[atom] = factor
+            else:
+                shared[atom] = factor
+        return (Index(shared, self.constant), Index(varying)) if varying else (self, ZERO)
 
     def by_lane(self, count: int) -> list[int] | None:
         """Its value in each of the first lanes, if it depends on nothing but the lane."""
@@ -265,7 +273,7 @@ def weighted_sum(indices: Iterable[Index], weights: Iterable[int]) -> Index:
     for index, weight in zip(indices, weights):
         constant += index.constant * weight
         for atom, factor in index.terms.items():
-            terms[atom] = terms.get(atom, 0) + factor * weight
+            terms[atom] = terms[atom] + factor * weight if atom in terms else factor * weight
     if 0 in terms.values():
         terms = {atom: factor for atom, factor in terms.items() if factor}
     return Index(terms, constant)
@@ -301,25 +309,35 @@ def _is_short_of(have: Size, need: Size) -> bool:
     return exact_quotient(have, need) is None and hint(have) < hint(need)
 
 
+@functools.lru_cache(1024)
+def _runs(source: Shape, target: Shape) -> list[tuple[list[int], Shape, list[int]]]:
+    """The shortest runs of axes with equal products: the source's, their strides, the target's."""
+    given = [axis for axis, size in enumerate(source) if size != 1]
+    wanted = [axis for axis, size in enumerate(target) if size != 1]
+    runs = []
+    while wanted and given:
+        group, axes = [given.pop()], [wanted.pop()]
+        have, need = source[group[0]], target[axes[0]]
+        while have != need and (given or wanted):
+            if given and (not wanted or _is_short_of(have, need)):
+                group.insert(0, given.pop())
+                have *= source[group[0]]
+            else:
+                axes.append(wanted.pop())
+                need *= target[axes[-1]]
+        runs.append((group, dense_strides(tuple(source[axis] for axis in group)), axes))
+    return runs
+
+
 def reshaped(position: Position, source: Shape, target: Shape) -> Position:
     """The position in `target` of the element that has `position` in `source`."""
     if source == target:
         return position
-    given = [(index, size) for index, size in zip(position, source) if size != 1]
     result = [ZERO] * len(target)
-    wanted = [axis for axis, size in enumerate(target) if size != 1]
-    while wanted and given:  # Convert the shortest runs of dimensions with equal products.
-        group, axes = [given.pop()], [wanted.pop()]
-        have, need = group[0][1], target[axes[0]]
-        while have != need and (given or wanted):
-            if given and (not wanted or _is_short_of(have, need)):
-                group.insert(0, given.pop())
-                have *= group[0][1]
-            else:
-                axes.append(wanted.pop())
-                need *= target[axes[-1]]
-        indices, sizes = zip(*group)
-        flat = offset_of(indices, dense_strides(sizes)) if len(group) > 1 else indices[0]
+    for group, strides, axes in _runs(source, target):
+        flat = position[group[0]]
+        if len(group) > 1:
+            flat = offset_of(tuple([position[axis] for axis in group]), strides)
         for axis in axes[:-1]:
             flat, result[axis] = divmod(flat, target[axis])
         result[axes[-1]] = flat

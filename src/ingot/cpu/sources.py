@@ -5,6 +5,7 @@ Analysis and emission both walk fused expressions through this one function.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -61,8 +62,15 @@ def through_views(op: Value, at: Position) -> Source:
 
 def reduced_position(op: ops.Reduce, kept: Position, summed: Position) -> Position:
     """A position in a reduction's inputs, from its parts along the kept and the summed axes."""
-    axes = other_axes(len(kept) + len(summed), op.dimensions) + op.dimensions
-    return tuple(index for _, index in sorted(zip(axes, kept + summed), key=lambda pair: pair[0]))
+    parts = kept + summed
+    return tuple([parts[place] for place in _places(len(parts), op.dimensions)])
+
+
+@functools.cache
+def _places(rank: int, summed: Shape) -> list[int]:
+    """Where each axis is, when the summed ones come last."""
+    axes = other_axes(rank, summed) + summed
+    return [axes.index(axis) for axis in range(rank)]
 
 
 def shifted(
@@ -84,7 +92,7 @@ def _start(array: Value, position: Position, guard: Guard, limit: int) -> Index:
 def _moved(op: Value, at: Position, guard: Guard) -> Position:
     match op:
         case ops.Broadcast():
-            return tuple(at[axis] for axis in op.dimensions)
+            return tuple([at[axis] for axis in op.dimensions])
         case ops.Reshape(operand):
             return reshaped(at, op.shape, operand.shape)
         case ops.Transpose():

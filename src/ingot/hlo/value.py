@@ -188,7 +188,7 @@ class Value:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -304,7 +304,9 @@ def map_sizes(change: Callable[[Size], Size], part: Any) -> Any:
     if isinstance(part, Symbolic):
         return change(part)
     if type(part) is tuple:
-        return tuple(map_sizes(change, x) for x in part)
+        return tuple([x if type(x) is int else map_sizes(change, x) for x in part])
+    if type(part) is ArrayType:
+        return ArrayType(part.dtype, map_sizes(change, part.shape))
     if _holds_sizes(part):
         return type(part)(
             *(map_sizes(change, getattr(part, x.name)) for x in dataclasses.fields(part))

@@ -48,6 +48,11 @@ def hoist(computation: Computation, fixed: Iterable[Value] = ()) -> Computation:
             inner = list(dict.fromkeys([*frontier, *(x for x in read if x in arguments)]))
             leaving[original] = dict(zip(inner, copied(inner, arguments)))
         captures = tuple(dict.fromkeys(x for moved in leaving.values() for x in moved.values()))
+        is_same = all(callee is original for original, callee in callees.items()) and all(
+            isinstance(inner, ops.Parameter) for moved in leaving.values() for inner in moved
+        )
+        if is_same and len(captures) == len(captures_of(op)):
+            return op
 
         def recaptured(original: Computation) -> Computation:
             parameters, inside = _new_parameters(op, original, captures)

@@ -20,7 +20,8 @@ def trim_loop_state(computation: Computation) -> Computation:
         if isinstance(op, ops.While) and old is not computation.root:
             users = computation.users[old]
             if all(isinstance(user, ops.GetTupleElement) for user in users):
-                op, results[old] = _trimmed(op, {user.attributes["index"] for user in users})
+                if trimmed := _trimmed(op, {user.attributes["index"] for user in users}):
+                    op, results[old] = trimmed
         return op
 
     # Picks are replaced whole, so they must not be rebuilt on a loop that has lost elements.
@@ -30,17 +31,19 @@ def trim_loop_state(computation: Computation) -> Computation:
         new[old] = change(
             old, old if is_pick else old.with_operands([new[x] for x in old.operands])
         )
+    if list(new.values()) == computation.ops:
+        return computation
     effects = tuple(new[effect] for effect in computation.effects)
     return replace(computation, root=new[computation.root], effects=effects)
 
 
-def _trimmed(loop: ops.While, read: set[int]) -> tuple[ops.While, dict[int, Value]]:
-    """The smaller loop, and what stands for each element that is read afterwards."""
+def _trimmed(loop: ops.While, read: set[int]) -> tuple[ops.While, dict[int, Value]] | None:
+    """A smaller loop if there is one, and what stands for each element that is read afterwards."""
     body, following = loop.body, list(loop.body.root)
     constant = [n for n, x in enumerate(following) if x is body.parameters[n]]
     changing = sorted(_needed(loop, read) - set(constant))
     if len(changing) == len(loop.state):
-        return loop, dict(enumerate(loop))
+        return None
     order = [*changing, *constant, *range(len(loop.state), len(loop.operands))]
 
     def reordered(callee: Computation) -> Computation:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ingot.hlo import Value, ops, s32, s64
-from ingot.hlo.sizes import Size, at_most, ceil_divide, greatest, is_static, least
+from ingot.hlo.sizes import Size, Symbolic, at_most, ceil_divide, greatest, is_static, least
 from ingot.passes.rules.algebra import number_in
 from ingot.passes.rules.sizes import fits, size_in
 
@@ -110,22 +110,26 @@ def is_cancellable(op: Value) -> bool:
     """Whether it is a loop that may run for long enough that Ctrl-C should stop it."""
     if not isinstance(op, ops.While):
         return False
-    return most_turns(op) is None or not at_most(_work(op) + 1, _LONG_WORK)
+    return most_turns(op) is None or _work(op) >= _LONG_WORK
 
 
 def _work(op: Value) -> int:
-    """Roughly how many elements an op may compute. No op costs less than a vector of them."""
+    """Roughly the most elements that an op computes. No op costs less than a vector of them."""
     inner = sum(_work(x) for callee in op.computations for x in callee.ops)
     match op:
         case ops.While():
             return (most_turns(op) or 1) * inner
         case ops.Dot() | ops.Convolution():
-            return op.size + op.lhs.size + op.rhs.size
+            return _most(op) + _most(op.lhs) + _most(op.rhs)
         case ops.Elementwise():
-            return op.size + _VECTOR if op.symbols else max(op.size, _VECTOR)
+            return max(_most(op), _VECTOR)
         case ops.Reduce() | ops.ReduceWindow() | ops.Sort():
-            return op.inputs[0].size
+            return _most(op.inputs[0])
     return inner
+
+
+def _most(op: Value) -> int:
+    return op.size.range[1] if isinstance(op.size, Symbolic) else op.size
 
 
 def can_fail(op: Value) -> bool:

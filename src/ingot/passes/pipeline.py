@@ -26,8 +26,12 @@ def _simplify_loops(computation: Computation) -> Computation:
     """What one loop's results turn out to be can make more of the next loop invariant."""
     if not any(map(has_captures, computation.ops)):
         return computation
-    for run in [trim_loop_state, hoist, simplify, solve_loop_results, simplify] * 2:
-        computation = run(computation)
+    for _ in range(2):
+        before = computation
+        for run in trim_loop_state, hoist, simplify, solve_loop_results, simplify:
+            computation = run(computation)
+        if computation is before:
+            return computation
     return trim_loop_state(computation)
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ingot.hlo import Computation, Op, Value, ops, post_order
+from ingot.hlo import ArrayType, Computation, Op, Value, ops, post_order
 
 _LARGEST_COMPARED_LITERAL = 1 << 16
 
@@ -39,29 +40,39 @@ def inherit_origin(new: Value, old: Value) -> Value:
     return new
 
 
+_combiners: weakref.WeakValueDictionary[Hashable, Computation] = weakref.WeakValueDictionary()
+
+
 class Rewriter:
     def __init__(self, rewrites: Iterable[Rewrite]) -> None:
         self._rewrites = list(rewrites)
         self._by_class: dict[type[Op], list[Rewrite]] = {}
-        self._finished: dict[Computation, Computation] = {}
-        self._shared: dict[Hashable, Computation] = {}
+        self._finished: weakref.WeakSet[Computation] = weakref.WeakSet()
+        """Its own results. Most passes leave most computations alone, so these often come back."""
 
     def run(self, computation: Computation) -> Computation:
         """Rewrite a computation and all that it calls."""
-        if computation not in self._finished:
-            settled = _Settled(self)
-            result = computation.transform(lambda _, op: settled.op(op))
-            self._finished[computation] = self._finished[result] = result
-        return self._finished[computation]
+        results: dict[Computation, Computation] = {}
+        small: dict[Hashable, Computation] = {}
 
-    def inner(self, computation: Computation) -> Computation:
-        """Equal combiners become one object, so that the ops which call them can be shared."""
-        result = self.run(computation)
-        if len(result.ops) > 32 or result.effects:
-            return result
-        numbers = {op: number for number, op in enumerate(result.ops)}
-        body = tuple(key_of(op, tuple(numbers[x] for x in op.operands)) for op in result.ops)
-        return self._shared.setdefault((body, numbers[result.root]), result)
+        def rewritten(current: Computation) -> Computation:
+            if current not in self._finished:
+                settled = _Settled(self, inner)
+                current = current.transform(lambda _, op: settled.op(op))
+                self._finished.add(current)
+            return current
+
+        def inner(callee: Computation) -> Computation:
+            """Equal combiners become one object, so that the ops which call them can be shared."""
+            if callee not in results:
+                result = rewritten(callee)
+                if len(result.ops) <= 32 and not result.effects:
+                    known = _combiners if _is_on_scalars(result) else small
+                    result = known.setdefault(_key_of_body(result), result)
+                results[callee] = results[result] = result
+            return results[callee]
+
+        return rewritten(computation)
 
     def first_result(self, op: Op) -> Value | None:
         kind = type(op)
@@ -77,21 +88,21 @@ class Rewriter:
 class _Settled:
     """The ops of one computation to which no rewrite applies."""
 
-    def __init__(self, rewriter: Rewriter) -> None:
-        self._rewriter = rewriter
+    def __init__(self, rewriter: Rewriter, inner: Callable[[Computation], Computation]) -> None:
+        self._rewriter, self._inner = rewriter, inner
         self._by_key: dict[Hashable, Value] = {}
         self._final: set[Value] = set()
 
     def op(self, op: Op) -> Value:
         """Settle an op whose operands are settled."""
         if op.computations:
-            op = op.with_computations(self._rewriter.inner)
+            op = op.with_computations(self._inner)
         key = op if op.has_effect and not isinstance(op, ops.Check) else key_of(op, op.operands)
-        if key not in self._by_key:
+        if (settled := self._by_key.get(key)) is None:
             result = None if isinstance(op, ops.Parameter) else self._rewriter.first_result(op)
-            self._by_key[key] = op if result is None else self._tree(result, op.origin)
-            self._final.add(self._by_key[key])
-        return self._by_key[key]
+            settled = self._by_key[key] = op if result is None else self._tree(result, op.origin)
+            self._final.add(settled)
+        return settled
 
     def _tree(self, root: Value, origin: str) -> Value:
         settled: dict[Value, Value] = {}
@@ -104,9 +115,24 @@ class _Settled:
         return settled[root]
 
 
+def _is_on_scalars(computation: Computation) -> bool:
+    """Whether it is a plain combiner, which has nothing to tie it to one program."""
+    kinds = ops.Parameter, ops.Elementwise, ops.Constant
+    return all(
+        isinstance(op, kinds) and isinstance(op.type, ArrayType) and not op.shape
+        for op in computation.ops
+    )
+
+
+def _key_of_body(computation: Computation) -> Hashable:
+    numbers = {op: number for number, op in enumerate(computation.ops)}
+    body = [key_of(op, tuple([numbers[x] for x in op.operands])) for op in computation.ops]
+    return *body, numbers[computation.root]
+
+
 def key_of(op: Op, operands: Hashable) -> Hashable:
     """Equal for ops that give the same result, if `operands` says what they read."""
     if isinstance(op, ops.Constant):
         is_small = op.literal.nbytes <= _LARGEST_COMPARED_LITERAL
         return op.type, np.asarray(op.literal).tobytes() if is_small else op
-    return type(op), operands, *(getattr(op, field) for field in op.attribute_fields)
+    return type(op), operands, *[getattr(op, field) for field in op.attribute_fields]

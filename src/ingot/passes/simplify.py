@@ -4,8 +4,8 @@ from ingot.hlo import Computation
 from ingot.passes.rewriting import Rewriter, rewrites_in
 from ingot.passes.rules import algebra, constants, shapes, sizes
 
-_REWRITES = rewrites_in(constants, sizes, algebra, shapes)
+_REWRITER = Rewriter(rewrites_in(constants, sizes, algebra, shapes))
 
 
 def simplify(computation: Computation) -> Computation:
-    return Rewriter(_REWRITES).run(computation)
+    return _REWRITER.run(computation)

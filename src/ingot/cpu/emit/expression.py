@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -33,7 +34,8 @@ class Expression:
         self, code: Code, members: Collection[Value], arrays: Mapping[Value, Array]
     ) -> None:
         self.code, self.members, self.arrays = code, members, arrays
-        self.indices = Indices(code, self.element)
+        # With no cycle, all that it remembers is freed at once and not by the garbage collector.
+        self.indices = Indices(code, functools.partial(Expression.element, weakref.proxy(self)))
         self.memory = Memory(self.indices)
         self.given: dict[Value, Register] = {}
         """Results of reductions, at the position that is being finished."""

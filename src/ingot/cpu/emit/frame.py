@@ -44,6 +44,18 @@ class Outlined(NamedTuple):
     extras: tuple[Symbol | str, ...]
 
 
+class PlannedNest(NamedTuple):
+    """A plan, with the first kernel that needed it."""
+
+    nest: Nest
+    spans: dict[int, int]
+    """By its number among the arrays, how threads have shared out each one afterwards."""
+    kernel: Kernel
+    arrays: dict[Value, Array]
+    symbols: list[Symbol]
+    """Those for which another kernel with this plan may have others."""
+
+
 @dataclass
 class Unit:
     """What all the functions of one program share."""
@@ -58,7 +70,7 @@ class Unit:
     makers: dict[Value, frozenset[int]] = field(default_factory=dict)
     """In a timed build, the numbers of the kernels that each array so far has come from."""
     symbols: dict[str, None] = field(default_factory=dict)
-    nests: dict[Hashable, tuple[Nest, dict[int, int]]] = field(default_factory=dict)
+    nests: dict[Hashable, PlannedNest] = field(default_factory=dict)
     outlined: dict[Hashable, Outlined] = field(default_factory=dict)
     is_threaded: bool = False
     is_cancellable: bool = False

@@ -100,6 +100,8 @@ class Code(Flow):
         ending = "ret void" if self.result == "void" else "unreachable"
         lines = "\n".join(["entry:", *self._stack, *self.preamble.lines, *self.top.lines, ending])
         body = f"({', '.join(map(str, self.parameters))}) #0 {{\n{lines}\n}}"
+        self._numbered.clear()  # Registers refer back to it, so they would linger as garbage.
+        self.top.lines, self.top.numbered = [], []
         if is_exported:
             return self.literal(self.module.export(name, f"define {self.result} {{}}", body), None)
         return self.literal(

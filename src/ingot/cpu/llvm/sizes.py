@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ingot.cpu.llvm.register import Register
@@ -33,6 +34,14 @@ class Sizes:
             return self.code.constant(size, s64)
         return self._once(size, lambda: self._polynomial(size))
 
+    @contextmanager
+    def standing_for(self, aliases: Sequence[Symbol], symbols: Sequence[Symbol]) -> Iterator[None]:
+        """Give some symbols the values of others, which the function has defined."""
+        outer = self.defined
+        self.defined = outer | {alias: outer[symbol] for alias, symbol in zip(aliases, symbols)}
+        yield
+        self.defined = outer
+
     def multiply(self, a: Register, b: Register) -> Register:
         return a * b
 
@@ -40,7 +49,7 @@ class Sizes:
         return a + b
 
     def _once(self, key: Symbolic | Atom, compute: Callable[[], Register]) -> Register:
-        if not key.symbols.isdisjoint(self.defined):
+        if not self.defined.keys().isdisjoint(key.symbols):
             return compute()
         if key not in self._in_preamble:
             with self.code.in_preamble():

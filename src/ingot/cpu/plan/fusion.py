@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ DEEPEST_EXPRESSION = 60
 """Emitters recurse through expressions, and LLVM is slow on very long blocks."""
 MOST_COPIES = 4
 """How many times one op's code may be repeated."""
+_MOST_DIVIDING_RESHAPES = 3
+"""Each that follows another view may double the size of an index."""
 OPAQUE = (ops.While, ops.Conditional, ops.CustomCall, Tiled)
 """Ops that take the addresses of dense arrays, which may be runs within larger ones."""
 _GENERATED = (ops.Iota, ops.SizeValue)
@@ -43,6 +46,7 @@ class Demand(NamedTuple):
     """How many elements the visit evaluates, repeats included."""
     depth: int = 0
     is_broadcast: bool = False
+    dividing_reshapes: int = 0
 
 
 @dataclass
@@ -134,6 +138,8 @@ class _Fuser:
             return False
         if max(demand.depth for demand in demands) > DEEPEST_EXPRESSION:
             return True
+        if _divides_an_index(op):
+            return max(demand.dividing_reshapes for demand in demands) >= _MOST_DIVIDING_RESHAPES
         if op.operands[0] in self.overwritten and _is_small_part(op):
             return True  # Reading a part early lets the whole be updated in place.
         if isinstance(op, (*VIEWS, ops.BitcastConvert)):
@@ -150,13 +156,16 @@ class _Fuser:
 
     def _inline(self, op: Value, visits: dict[Visit, Demand]) -> None:
         is_in_step = isinstance(op, ops.Elementwise | ops.BitcastConvert | ops.Reshape | Stored)
+        divides = _divides_an_index(op)
         for (kernel, path), demand in visits.items():
             kernel.members[op] = None
+            reshapes = demand.dividing_reshapes + divides
             for slot, operand in enumerate(op.operands):
                 onward = (
                     path if is_in_step else self.paths.setdefault((path, op, slot), len(self.paths))
                 )
-                self._visit(operand, Visit(kernel, onward), _demand_on(op, slot, demand))
+                asked = _demand_on(op, slot, demand)._replace(dividing_reshapes=reshapes)
+                self._visit(operand, Visit(kernel, onward), asked)
 
     def _visit(self, op: Value, visit: Visit, demand: Demand) -> None:
         self.visits.setdefault(op, {}).setdefault(visit, demand)
@@ -219,6 +228,14 @@ def _is_small_part(op: Value) -> bool:
     return part < whole and (4 * part <= whole or part <= 1024)
 
 
+def _divides_an_index(op: Value) -> bool:
+    """Whether it is a reshape that both joins and splits axes, so that no loops can follow it."""
+    if not isinstance(op, ops.Reshape):
+        return False
+    before, after = ({*itertools.accumulate(x.shape, operator.mul), 1} for x in (op.operand, op))
+    return not (before <= after or after <= before)
+
+
 def _behind_slices(op: Value) -> Value:
     return op.operand if isinstance(op, ops.Slice) else op
 
@@ -264,7 +281,7 @@ def _overwritten_by(op: Value) -> tuple[Value, ...]:
 
 def _demand_on(op: Value, slot: int, demand: Demand) -> Demand:
     """What evaluating `op` asks of one of its operands."""
-    operand, (elements, depth, is_broadcast) = op.operands[slot], demand
+    operand, (elements, depth, is_broadcast, _) = op.operands[slot], demand
     share = elements * _size(operand) / max(_size(op), 1)
     if operand.size == 1:  # It is computed once, outside every loop.
         return Demand(1, depth + 1)

@@ -10,10 +10,13 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import os
+import threading
+import weakref
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,6 +33,8 @@ MOST = 1 << 30
 _SAMPLE_COUNT = 6
 _REMEMBERED = 1 << 14
 
+_TEXT = operator.attrgetter("text")
+
 _Result = TypeVar("_Result")
 
 if TYPE_CHECKING:
@@ -38,21 +43,37 @@ else:
     _Integer = object
 
 
-class Atom:
-    """A factor that is not a sum or a product. It lies in [low, high], and `hint` is typical."""
+_atoms: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
+_adding_an_atom = threading.RLock()
+os.register_at_fork(
+    before=_adding_an_atom.acquire,
+    after_in_parent=_adding_an_atom.release,
+    after_in_child=_adding_an_atom.release,
+)
 
-    def __init__(self, text: str, operands: tuple[Size, ...], *numbers: int) -> None:
+
+class Atom:
+    """A factor that is not a sum or a product. It lies in [low, high], and `hint` is typical.
+
+    Equal atoms are one object, since every sum of sizes hashes all of theirs.
+    """
+
+    def __new__(cls, *arguments: Any) -> Self:
+        key = (cls, *map(_identity, arguments))
+        with _adding_an_atom:
+            if (atom := _atoms.get(key)) is None:
+                atom = super().__new__(cls)
+                atom._define(*arguments)
+                _atoms[key] = atom
+        return atom
+
+    def _define(self, *arguments: Any) -> None:
+        raise NotImplementedError
+
+    def _describe(self, text: str, operands: tuple[Size, ...], *numbers: int) -> None:
         self.text, self.operands = text, operands
         self.low, self.hint, self.high = numbers
         self.depth: int = 1 + max((x.depth for x in operands if isinstance(x, Symbolic)), default=0)
-        self._key = (text, *numbers, *map(_identity, operands))
-        self._hash = hash(self._key)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Atom) and self._key == other._key
 
     def __repr__(self) -> str:
         return self.text
@@ -80,9 +101,9 @@ class Atom:
 class Symbol(Atom):
     """A size that an argument gives, or that an op defines. `bound` may be in other symbols."""
 
-    def __init__(self, name: str, low: int, hint: int, bound: Size) -> None:
+    def _define(self, name: str, low: int, hint: int, bound: Size) -> None:
         self.name, self.bound = name, bound
-        super().__init__(name, (bound,), low, hint, _high(bound))
+        self._describe(name, (bound,), low, hint, _high(bound))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Symbol, (self.name, self.low, self.hint, self.bound)
@@ -97,7 +118,7 @@ class Symbol(Atom):
         steps = 0, 1, mixed % 4, mixed % 61, mixed % 1021, MOST * (mixed >> 8 & 1)
         return tuple(min(self.low + n, most) for n, most in zip(steps, _samples(self.bound)))
 
-    @property
+    @cached_property
     def size(self) -> Symbolic:
         return Symbolic({(self,): 1})
 
@@ -112,7 +133,7 @@ class Quotient(Atom):
     def at_point(self, *operands: int) -> int:
         return operands[0] // max(operands[1], 1)
 
-    def __init__(self, dividend: Size, divisor: Size) -> None:
+    def _define(self, dividend: Size, divisor: Size) -> None:
         divisors = max(_low(divisor), 1), max(_high(divisor), 1)
         low, high = (
             choose(end(dividend) // n for n in divisors)
@@ -120,16 +141,16 @@ class Quotient(Atom):
         )
         text = f"floordiv({dividend},{divisor})"
         typical = _middle(dividend) // max(_middle(divisor), 1)
-        super().__init__(text, (dividend, divisor), low, typical, high)
+        self._describe(text, (dividend, divisor), low, typical, high)
 
 
 class Extreme(Atom):
     choose: Callable[..., int]
 
-    def __init__(self, *operands: Size) -> None:
+    def _define(self, *operands: Size) -> None:
         text = f"{self.choose.__name__}({','.join(map(str, operands))})"
         numbers = (self.choose(map(part, operands)) for part in (_low, _middle, _high))
-        super().__init__(text, operands, *numbers)
+        self._describe(text, operands, *numbers)
 
     def at_point(self, *operands: int) -> int:
         return self.choose(operands)
@@ -181,8 +202,11 @@ def _remembered(function: Callable[[Size, Size], _Result]) -> Callable[[Size, Si
 def _sum(a: Size, b: Size) -> Size:
     terms = dict(_terms(a))
     for monomial, factor in _terms(b).items():
-        terms[monomial] = terms.get(monomial, 0) + factor
-    return _of(terms)
+        if total := terms.get(monomial, 0) + factor:
+            terms[monomial] = total
+        else:
+            del terms[monomial]
+    return Symbolic(terms) if any(terms) else terms.get((), 0)
 
 
 @_remembered
@@ -195,7 +219,7 @@ def _product(a: Size, b: Size) -> Size:
     terms: Terms = {}
     for left, m in _terms(a).items():
         for right, n in _terms(b).items():
-            monomial = tuple(sorted(left + right, key=str)) if left and right else left or right
+            monomial = tuple(sorted(left + right, key=_TEXT)) if left and right else left or right
             terms[monomial] = terms.get(monomial, 0) + m * n
     return _of(terms)
 
@@ -244,7 +268,7 @@ class Symbolic(_Integer):
     def symbols(self) -> frozenset[Symbol]:
         return frozenset().union(*(atom.symbols for atom in self.atoms))
 
-    @property
+    @cached_property
     def depth(self) -> int:
         return max(atom.depth for atom in self.atoms)
 
