@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ingot import progress
 from ingot.api import restart, stored_plans
 from ingot.api.open_sizes import Opening, OpenSizes
 from ingot.api.stage_code import StageCode, StageSource
@@ -228,9 +229,11 @@ class Entry:
         self, arrays: Sequence[np.ndarray], places: frozenset[Place] | None = None
     ) -> Specialisation:
         opening = self.open_sizes.opening(arrays, places)
-        if stored := self._stored(arrays, places):
-            return stored
+        with progress.phase("reading"):
+            return self._stored(arrays, places) or self._new(arrays, opening)
 
+    @progress.phase("translating")
+    def _new(self, arrays: Sequence[np.ndarray], opening: Opening) -> Specialisation:
         from ingot.api.generalising import Signature
 
         for example in opening.examples() if opening.sizes else ():

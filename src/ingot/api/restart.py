@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
+from ingot import progress
 from ingot.api.state import State
 from ingot.errors import Error
 from ingot.runtime.cache import digest
@@ -46,7 +47,11 @@ Loaded = TypeVar("Loaded", bound=HasSession)
 
 def loaded(read: Callable[[], Loaded], describe: Callable[[], str], options: Options) -> Loaded:
     """What `read` gives, or gave before when its files had the same description."""
-    support(options.cache)
+    with progress.phase("reading"), support.loading(options.cache):
+        return _loaded(read, describe, options)
+
+
+def _loaded(read: Callable[[], Loaded], describe: Callable[[], str], options: Options) -> Loaded:
     key = _described(describe) if options.cache_dir else None
     if key is None:
         return read()
@@ -198,7 +203,8 @@ def keep_executable(state: State, name: str, executable: Executable, keys: Seque
             put(None)
 
     if is_stored(state):
-        in_turn(executable.weights.sources, store)
+        with progress.phase("storing"):
+            in_turn(executable.weights.sources, store)
 
 
 def _weights_to_store(executable: Executable) -> list[Weight]:

@@ -19,6 +19,7 @@ from typing import IO, Any
 
 import click
 
+import ingot.progress
 from ingot.errors import Error
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -96,6 +97,7 @@ def progress(step: str) -> Iterator[Callable[..., None]]:
     if not sys.stderr.isatty():
         yield lambda step, fraction=None: None
         return
+    ingot.progress.is_shown = False
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
+from ingot import progress
 from ingot.background import Background
 from ingot.cpu import abi
 from ingot.cpu.emit.computation import emit_computation
@@ -58,13 +59,12 @@ def compile_program(
     parts = Background(assembler(target))
     module = PartedModule(target, lambda text: parts.add([text])) if meanwhile else Module(target)
     unit = Unit(module, threads, is_timed, given)
-    with parts, guards.recording(), equal_only_if_proved():
-        split = lower(
-            optimise(program, narrowing_for(precision, target)),
-            target.sharing(layout),
-            threads,
-        )
-        workspace_bytes = _emit_program(unit, program, split, entry)
+    with progress.phase("optimising"), parts, guards.recording(), equal_only_if_proved():
+        split = optimise(program, narrowing_for(precision, target))
+        with progress.phase("lowering"):
+            split = lower(split, target.sharing(layout), threads)
+        with progress.phase("emitting"):
+            workspace_bytes = _emit_program(unit, program, split, entry)
         is_general = given or program.has_result_sizes
         measure = f"{entry}_measure" if is_general else ""
         if measure:
@@ -75,7 +75,8 @@ def compile_program(
         if meanwhile:
             parts.add([str(module)])
             meanwhile(prepare, prepared_from)
-        *earlier, last = parts.results() if meanwhile else [assemble(module)]
+        with progress.phase("assembling"):
+            *earlier, last = parts.results() if meanwhile else [assemble(module)]
     return abi.Compiled(
         object_code=last,
         entry=entry,

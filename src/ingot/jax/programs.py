@@ -38,7 +38,7 @@ class _Handler:
         jax.ffi.register_ffi_target(HANDLER, stages, platform="cpu")
 
 
-_handler = Resident("JAX's handler", compile_handler, _Handler)
+_handler = Resident("JAX's handler", lambda: compile_handler, _Handler)
 
 
 class _Code:

@@ -19,9 +19,9 @@ def trim_loop_state(computation: Computation) -> Computation:
             op = op.with_computations(trim_loop_state)
         if isinstance(op, ops.While) and old is not computation.root:
             users = computation.users[old]
-            if all(isinstance(user, ops.GetTupleElement) for user in users):
-                if trimmed := _trimmed(op, {user.attributes["index"] for user in users}):
-                    op, results[old] = trimmed
+            picks = [user for user in users if isinstance(user, ops.GetTupleElement)]
+            if picks == users and (trimmed := _trimmed(op, {pick.index for pick in picks})):
+                op, results[old] = trimmed
         return op
 
     # Picks are replaced whole, so they must not be rebuilt on a loop that has lost elements.

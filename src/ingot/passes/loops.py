@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ingot.hlo import Value, ops, s32, s64
-from ingot.hlo.sizes import Size, Symbolic, at_most, ceil_divide, greatest, is_static, least
+from ingot.hlo.sizes import Size, Symbolic, ceil_divide, greatest, is_static, least
 from ingot.passes.rules.algebra import number_in
 from ingot.passes.rules.sizes import fits, size_in
 

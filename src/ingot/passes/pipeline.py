@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ingot import progress
 from ingot.hlo import Computation, Program
 from ingot.passes.expand import expand
 from ingot.passes.hoist import hoist
@@ -57,6 +58,7 @@ PASSES: list[Callable[[Computation], Computation]] = [
 def optimise(program: Program, narrowing: Narrowing | None = None) -> Split:
     computation = program.computation
     for run in PASSES:
+        progress.tick()
         computation = run(computation)
     weights = [
         computation.parameters[number] for number in sorted(program.weights - set(program.updates))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from ingot import progress
 from ingot.errors import Error, failure
 from ingot.runtime import memory
 from ingot.runtime.deferred import Deferred
@@ -50,7 +51,8 @@ class Executable(Native):
         def prepare(computation: Deferred[Computation], positions: tuple[int, ...]) -> None:
             weights = Weights(computation, [variables[at] for at in positions], options.threads)
             support(options.cache)
-            in_turn(weights.sources, weights.refresh)
+            with progress.phase("preparing weights"):
+                in_turn(weights.sources, weights.refresh)
             prepared.append(weights)
 
         image = image_of(program, len(variables), options, example, is_keyed_by_example, prepare)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import operator
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from ingot.background import Background
 from ingot.errors import Error
 from ingot.runtime import locks
 from ingot.runtime.cache import Cache
@@ -72,12 +75,16 @@ def _require_executable_memory() -> None:
 
 
 class Resident(Generic[Loaded]):
-    """Support code that a process loads once and for good, from the disk cache if that has it."""
+    """Support code that a process loads once and for good, from the disk cache if that has it.
+
+    `builder` imports whatever is needed to make the object code, and gives what makes it.
+    """
 
     def __init__(
-        self, name: str, build: Callable[[], bytes], load: Callable[[bytes], Loaded]
+        self, name: str, builder: Callable[[], Callable[[], bytes]], load: Callable[[bytes], Loaded]
     ) -> None:
-        self._name, self._build, self._load = name, build, load
+        self._name, self._builder, self._load = name, builder, load
+        self._building: Background[Callable[[], bytes], bytes] | None = None
         self._object_code = b""
         self._folders: set[Path | None] = set()
 
@@ -95,3 +102,20 @@ class Resident(Generic[Loaded]):
                     cache.put(self._name, self._object_code)
                 self._folders |= {cache.folder, None}
         return self._loaded
+
+    def _build(self) -> bytes:
+        return self._building.results()[0] if self._building else self._builder()()
+
+    @contextmanager
+    def loading(self, cache: Cache) -> Iterator[None]:
+        """Load it by the end of a block. If it must be built, another thread does so meanwhile."""
+        with locks.compiling, Background[Callable[[], bytes], bytes](operator.call) as building:
+            if not (self._object_code or self._building or cache.get(self._name)):
+                building.add([self._builder()])
+                self._building = building
+            try:
+                yield
+                self(cache)
+            finally:
+                if self._building is building:
+                    self._building = None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_void_p
 
 from ingot.errors import Error
@@ -20,11 +22,11 @@ class Pool:
         os.register_at_fork(after_in_child=lambda: forget_workers(self.address))
 
 
-def _build() -> bytes:
+def _builder() -> Callable[[], bytes]:
     from ingot.cpu.pool import compile_pool
     from ingot.cpu.target import baseline_target
 
-    return compile_pool(baseline_target())
+    return functools.partial(compile_pool, baseline_target())
 
 
-shared_pool = Resident("pool", _build, Pool)
+shared_pool = Resident("pool", _builder, Pool)

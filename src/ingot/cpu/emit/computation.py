@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
+from ingot import progress
 from ingot.cpu.emit.bands import emit_tiled
 from ingot.cpu.emit.calls import emit_check, emit_custom_call
 from ingot.cpu.emit.control import emit_conditional, emit_while
@@ -50,6 +51,7 @@ def emit_computation(
         scatters = (kernel for kernel in plan.kernels if is_serial_scatter(kernel.op))
         scattered = {array for kernel in scatters for array in kernel.starts_from.values()}
         for kernel in plan.kernels:
+            progress.tick()
             is_local = kernel.op in scattered and isinstance(kernel.op, ops.Broadcast)
             with timed(frame, kernel) if frame.unit.is_timed else nullcontext():
                 _emit_kernel(replace(frame, threads=1) if is_local else frame, kernel)

@@ -25,6 +25,8 @@ Pointer = Callable[[], Register]
 
 _LONGEST_INLINED = 1500
 """In cycles. A shorter kernel would notice the call, and gains from keeping arrays in registers."""
+_LONG_PROGRAM, _LONGEST_INLINED_ONCE = 1_000_000, 40
+"""A long program notices no call that it makes once, and like kernels can share a function."""
 _LARGEST_FUNCTION = 6000
 _MOST_STACK_SLOTS = 256
 _ALLOWANCE_FOR_SCALARS = 12
@@ -199,7 +201,9 @@ class Frame:
         with self.arena.released_after():
             is_hot_scalar = self.repeats > 1 and not any(x.rank for x in kernel.outputs)
             most = _LARGEST_FUNCTION * (_ALLOWANCE_FOR_SCALARS if is_hot_scalar else 1)
-            if tasks == 1 and hint(cycles) <= _LONGEST_INLINED and code.size < most:
+            is_incidental = self.repeats <= 1 and hint(self.unit.cycles) > _LONG_PROGRAM
+            longest = _LONGEST_INLINED_ONCE if is_incidental and key else _LONGEST_INLINED
+            if tasks == 1 and hint(cycles) <= longest and code.size < most:
                 with code.region():
                     values = Expression(code, kernel.members, arrays)
                     write(Task(code, values, None, self.arena, lambda: self.status))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import sys
 import threading
+from collections.abc import Callable
 from ctypes import PYFUNCTYPE, c_int64, c_void_p, py_object
 from typing import Any
 
@@ -64,12 +66,13 @@ def _numpy_functions() -> dict[str, int]:
     return {name: table[position] for name, position in _NUMPY_FUNCTIONS.items()}
 
 
-def _build() -> bytes:
+def _builder() -> Callable[[], bytes]:
     if "t" in sys.abiflags:
         raise UnsupportedError("ingot does not run on free-threaded Python")
+    from ingot.cpu.target import baseline_target
     from ingot.runtime.native.wrapper import compile_wrapper
 
-    return compile_wrapper()
+    return functools.partial(compile_wrapper, baseline_target())
 
 
-support = Resident("wrapper", _build, Support)
+support = Resident("wrapper", _builder, Support)

@@ -9,7 +9,7 @@ from ingot.cpu.llvm.code import Module
 from ingot.cpu.llvm.machine import object_code
 from ingot.cpu.llvm.record import Local, Record, each, return_if
 from ingot.cpu.llvm.register import Register
-from ingot.cpu.target import baseline_target
+from ingot.cpu.target import Target
 from ingot.hlo.types import s32, s64
 from ingot.runtime.native.arrays import emit_accepts, emit_new_result, emit_trimmed
 from ingot.runtime.native.cpython import Array, PythonCode
@@ -18,8 +18,8 @@ from ingot.runtime.native.records import Needs, Port
 from ingot.runtime.native.turns import export_in_turn
 
 
-def compile_wrapper() -> bytes:
-    module = Module(baseline_target())
+def compile_wrapper(target: Target) -> bytes:
+    module = Module(target)
     accepts, invoke = emit_accepts(module), emit_invoke(module)
     produce = _emit_produce(module, invoke)
     _export_call(module, accepts, produce)

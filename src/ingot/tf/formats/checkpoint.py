@@ -19,7 +19,7 @@ Region = tuple[range, ...]
 """A box within a tensor: the indices that it covers in each dimension."""
 
 # Small enough that each piece is still in cache when its checksum is taken.
-_CHUNK_BYTES = 256 * 1024
+_CHUNK_BYTES = 1 << 20
 
 
 class Checkpoint:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ingot.background import Background
 from ingot.errors import Error
 from ingot.tf.formats import files, schema, tensors
 from ingot.tf.formats.checkpoint import Checkpoint
@@ -69,14 +70,24 @@ def restore(meta_graph: Any, checkpoint: Checkpoint) -> State:
 
 def read_state(graph: Any, bindings: Bindings, checkpoint: Checkpoint) -> State:
     """Read the bound tensors, and check each against the variable that takes it."""
-    state = State()
-    for node in graph.node:
-        match bindings.get(node.name):
-            case [stored] if node.op in VARIABLE_OPS:
-                value = checkpoint.read(stored.key, stored.extents)
-                state.variables[node.name] = _fitted(node, value, stored)
-            case [keys, values]:
-                state.tables[node.name] = (checkpoint.read(keys.key), checkpoint.read(values.key))
+    nodes = [
+        (node, parts)
+        for node in graph.node
+        if len(parts := bindings.get(node.name, ())) == (1 if node.op in VARIABLE_OPS else 2)
+    ]
+
+    def read(stored: Stored) -> np.ndarray:
+        return checkpoint.read(stored.key, stored.extents)
+
+    # Most of the time goes on faulting in new memory, which a second thread does as well.
+    with Background(read, threads=1) as reading:
+        reading.add(stored for _, parts in nodes for stored in parts)
+        arrays, state = iter(reading.results()), State()
+    for node, parts in nodes:
+        if len(parts) == 1:
+            state.variables[node.name] = _fitted(node, next(arrays), parts[0])
+        else:
+            state.tables[node.name] = next(arrays), next(arrays)
     return state
 
 
