@@ -47,7 +47,10 @@ def find_plans(
     if (found := restart.find(state, name, options)) is None:
         return None
     pickled, buffers = found
-    return _Unpickler(io.BytesIO(pickled), buffers, {**finders, "table": state.objects.get}).load()
+    unpickler = _Unpickler(io.BytesIO(pickled), buffers, {**finders, "table": state.objects.get})
+    with suppress(ImportError):  # An extra that it uses has been removed since.
+        return unpickler.load()
+    return None
 
 
 class _Pickler(ClosurePickler):

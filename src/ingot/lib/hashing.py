@@ -12,8 +12,7 @@ from ingot.hlo import Value, s64, u64
 Words = TypeVar("Words", Value, np.ndarray)
 """Unsigned 64-bit integers, in a program or in NumPy."""
 
-# FarmHash's three primes.
-_K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
+FARMHASH_PRIMES = _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 
 
 class _Decimal:

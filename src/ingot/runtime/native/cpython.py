@@ -44,7 +44,7 @@ class Descriptor(Structure):
 
 
 class Container(Structure):
-    """A tuple's items start at `items`. A list's are where `items` points."""
+    """A list, whose items are where `items` points. A tuple has the same `size`."""
 
     _fields_ = (*_HEAD, ("size", c_int64), ("items", c_void_p))
 
@@ -85,7 +85,7 @@ class PythonCode(TableCode):
         return Record(self, Container, container)["size"]
 
     def tuple_items(self, container: Register) -> Register:
-        return Record(self, Container, container).address_of("items")
+        return self.offset(container, tuple.__basicsize__)  # Python 3.14 keeps a hash before them.
 
     def data_of(self, array: Register) -> Register:
         return Record(self, Array, array)["data"]

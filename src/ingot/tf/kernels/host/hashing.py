@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ingot import hlo
-from ingot.errors import Error
+from ingot.errors import Error, UnsupportedError
 from ingot.hlo import Value, s64, u64
 from ingot.lib.hashing import combine_fingerprints, decimal_fingerprint, decimal_siphash
 from ingot.tf.formats.tensors import STRING
@@ -25,6 +25,7 @@ from ingot.tf.host.declaring import (
     optional_module,
     string_array,
 )
+from ingot.tf.host.fingerprint import fingerprint64
 from ingot.tf.kernels.host import sparse
 from ingot.tf.kernels.host.conversion import integers_behind
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE, coordinates, rows_of, splits_of
@@ -52,7 +53,10 @@ def _buckets(
 
 
 def _fingerprinter() -> Callable[[bytes], int]:
-    fingerprint: Callable[[bytes], int] = optional_module("farmhash", "strings").fingerprint64
+    try:
+        fingerprint: Callable[[bytes], int] = optional_module("farmhash", "strings").fingerprint64
+    except UnsupportedError:
+        return fingerprint64
     return fingerprint
 
 
