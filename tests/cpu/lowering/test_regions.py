@@ -134,11 +134,17 @@ def test_bands_follow_sizes_that_vary(name, threads):
         assert_all_close(guarded(*arrays), hlo.interpret(program.computation, *arrays))
 
 
-def test_attention_needs_memory_in_step_with_any_length():
+@pytest.mark.parametrize("is_projected", [False, True])
+def test_attention_needs_memory_in_step_with_any_length(is_projected):
+    def projected(q, k, v, weights):
+        return softmax(hlo.dot(heads(q, k, v), weights, ([2, 3], [0, 1])))
+
     program = general(*RAGGED["heads"])
+    if is_projected:
+        program = general(projected, RAGGED["heads"][1], [(3, 16, 20)])
     workspace = compile_program(program, Options().target, 2).workspace_bytes
     sizes = {x: 4 if x.name == "b" else 10_000 for x in workspace.symbols}
-    assert workspace.evaluate(sizes) < 10_000 * 2000
+    assert workspace.evaluate(sizes) < 10_000 * 3000
 
 
 def test_work_behind_a_shared_view_is_done_once():

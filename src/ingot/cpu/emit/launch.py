@@ -17,7 +17,7 @@ from ingot.cpu.plan.kernel import Kernel, Level
 from ingot.cpu.plan.nest import Nest, plan_nest
 from ingot.cpu.plan.ownership import UNSHARED, spans_after
 from ingot.hlo import Value, ops, s64
-from ingot.hlo.sizes import Symbolic, hint, is_static
+from ingot.hlo.sizes import Symbolic, is_static
 from ingot.hlo.sizes.renaming import Renaming
 from ingot.hlo.value import map_sizes
 from ingot.passes.invariance import Stored
@@ -37,7 +37,7 @@ def launch_nest(frame: Frame, kernel: Kernel, arrays: dict[Value, Array]) -> Non
         nest = plan_nest(kernel, strides, spans, frame.code.target, frame.threads, is_rare)
         left = dict.fromkeys(kernel.outputs, UNSHARED)
         if nest.shares:
-            left = spans_after(nest.traffic.estimated(hint, hint), next(iter(nest.shares)).axis)
+            left = spans_after(nest.traffic.estimated(), next(iter(nest.shares)).axis)
         changed = {numbers[x]: span for x, span in left.items() if x in spans}
         frame.unit.nests[key] = PlannedNest(nest, changed, kernel, arrays, renaming.met)
     planned = frame.unit.nests[key]

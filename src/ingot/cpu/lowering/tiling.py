@@ -123,6 +123,8 @@ class _Chooser:
         self.ops, self.users = invariants.computation.ops, invariants.computation.users
         self.order = {op: number for number, op in enumerate(self.ops)}
         self.taken: set[Value] = set()
+        self.repeated: set[Value] = set()
+        """All that regions compute, with the views that may also be needed elsewhere."""
         self.virtual: set[Value] = set()
         """Arrays that fusion will make from much smaller ones, and never store."""
         self.patterns: set[Value] = set()
@@ -175,6 +177,7 @@ class _Chooser:
                 self.taken.update(x for x in [*best.cuts.values()][-1] if not self._is_free(x))
                 root, best = self._with_views(root, best)
                 found[root] = best
+                self.repeated.update(*best.cuts.values())
         return found
 
     def _can_cut(self, rows: Size) -> bool:
@@ -340,8 +343,9 @@ class _Chooser:
         inner = [*region.cuts.values()][-1]
         end, order = root, tuple(range(root.rank))
         match self.users[root]:
-            case [ops.Transpose() as user] if region.is_ragged and user.dimensions[-1] == order[-1]:
-                end, order = user, user.dimensions
+            case [ops.Transpose() as user] if region.is_ragged and user not in self.repeated:
+                if user.dimensions[-1] == order[-1]:
+                    end, order = user, user.dimensions
 
         taken = set(inner)
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ingot.cpu.plan.domain import Axis
 from ingot.cpu.plan.estimate import memory_cycles
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.lookahead import Lookahead, lookaheads
@@ -28,8 +29,6 @@ from ingot.hlo.sizes import (
     scaled,
 )
 
-_LONG_AXIS = 6720
-"""A tile is chosen as if each axis that varies had this size, which most blocks divide."""
 _FAR = 256
 _LARGE_SHARED_OPERAND = 64 << 10
 _RUN_TIME_SHARES: list[Size] = [Symbol(f"share{number}", 1, 2, MOST).size for number in range(3)]
@@ -67,10 +66,10 @@ def plan_nest(
     actual, costs = measure_traffic(kernel, strides), target.costs
     traffic, varying = actual, [axis.size for axis in actual.axes if axis.varies]
     if varying or not all(is_static(*x.strides) for x in actual.accesses):  # type: ignore[arg-type]
-        traffic = actual.estimated(hint, hint)
-        long = actual.estimated(lambda _: _LONG_AXIS, lambda n: max(abs(hint(n)), _FAR) | 1)
+        traffic = actual.estimated()
+        long = actual.estimated(_planned_size, lambda n: max(abs(hint(n)), _FAR) | 1)
         tile, cycles = choose_tile(long, target, is_rare)
-        cycles *= math.prod(hint(size) / _LONG_AXIS for size in varying)
+        cycles *= math.prod(a.size / b.size for a, b in zip(traffic.axes, long.axes) if b.size)
     else:
         tile, cycles = choose_tile(traffic, target, is_rare)
     cycles = max(cycles, memory_cycles(traffic, tile, costs))
@@ -98,6 +97,14 @@ def plan_nest(
         cut = {loop: count for loop, count in zip(shared, shares) if count > 1}
     fetched = tuple(lookaheads(actual, tile, kept, summed))
     return Nest(actual, tile, kept, summed, cut, work, fetched, tasks, threads)
+
+
+def _planned_size(axis: Axis) -> int:
+    """A tile is chosen as if an axis that varies had this size, which most blocks divide.
+
+    Where sums tend to be short, it must also be good at finishing them.
+    """
+    return 160 if axis.is_summed and hint(axis.size) < 160 else 6720
 
 
 def _for_any_size(shared: Sequence[Loop], traffic: Traffic, threads: int) -> list[Loop]:

@@ -172,7 +172,8 @@ class _Options:
 
     def _most_rows(self, axis: int) -> int:
         """Rows that lie a whole number of pages apart compete for one set of the first cache."""
-        is_long = math.prod(self.axes[number].size for number in self.summed) > _FAR
+        sums = [self.axes[number] for number in self.summed]
+        is_long = any(x.is_estimate for x in sums) or math.prod(x.size for x in sums) > _FAR
         if self.axes[axis].is_estimate and is_long and not self.traffic.is_contraction:
             return _SHORT_AXIS  # The rows that are left over go one at a time.
         sets = (

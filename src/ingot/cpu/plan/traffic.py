@@ -85,11 +85,13 @@ class Traffic:
         elements = math.prod(self.axes[axis].size for axis in access.axes)
         return min(elements, access.elements) * access.array.dtype.itemsize
 
-    def estimated(self, size: Callable[[Size], int], stride: Callable[[Size], int]) -> Traffic:
+    def estimated(
+        self,
+        size: Callable[[Axis], int] = lambda axis: hint(axis.size),
+        stride: Callable[[Size], int] = hint,
+    ) -> Traffic:
         """With numbers in place of the sizes and strides that vary, as a cost model needs."""
-        axes = [
-            replace(x, size=size(x.size), is_estimate=True) if x.varies else x for x in self.axes
-        ]
+        axes = [replace(x, size=size(x), is_estimate=True) if x.varies else x for x in self.axes]
         accesses = [
             replace(
                 x, strides=tuple(n if n is None or is_static(n) else stride(n) for n in x.strides)
