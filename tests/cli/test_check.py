@@ -3,6 +3,7 @@ import importlib.util
 import numpy as np
 import pytest
 import tensorflow as tf
+from api.graph_texts import FLOAT, node
 
 from ingot import hlo
 from ingot.cli.comparison import compare
@@ -129,3 +130,32 @@ def test_without_tensorflow_check_refuses_and_bench_goes_on(ingot, digits, monke
     )
     assert "not installed" in ingot("check", digits, code=2)
     assert list(ingot("bench", digits, "--seconds", 0, "--json")["seconds"]) == ["ingot"]
+
+
+@pytest.fixture
+def two_layers(tmp_path):
+    """A frozen graph whose layer `rough` has one huge weight in each column, on an input of 0."""
+    random, lines = np.random.default_rng(0), [node("x", "Placeholder", dtype=FLOAT)]
+    rough, smooth = random.normal(size=(2, 64, 64))
+    rough[0] = 300
+    for name, source, weights in [("rough", "x", rough), ("smooth", "rough/MatMul", smooth)]:
+        numbers = " ".join(f"float_val: {x}" for x in weights.flat)
+        shape = "tensor_shape { dim { size: 64 } dim { size: 64 } }"
+        value = f"tensor {{ dtype: DT_FLOAT {shape} {numbers} }}"
+        lines.append(node(f"{name}/kernel", "Const", dtype=FLOAT, value=value))
+        lines.append(node(f"{name}/MatMul", "MatMul", source, f"{name}/kernel"))
+    (tmp_path / "layers.pbtxt").write_text("\n".join(lines))
+    np.save(tmp_path / "x.npy", (random.normal(size=(20, 64)) * (np.arange(64) > 0)).astype("f"))
+    return "layers.pbtxt", "x.npy", "--fetch", "smooth/MatMul", "--precision", "int8"
+
+
+def test_a_narrow_precision_is_compared_with_float32_layer_by_layer(ingot, two_layers):
+    found = ingot("check", *two_layers, "--json", code=1)
+    (loss,), layers = found["outputs"].values(), found["layers"]
+    assert list(layers) == ["rough/MatMul", "smooth/MatMul"]
+    assert loss["error"] == pytest.approx(layers["rough/MatMul"], rel=0.1)
+    assert loss["same_top_class"] < 0.9 and 0.003 < layers["smooth/MatMul"] < 0.02
+
+    shown = ingot("check", *two_layers, "--keep-float32", "rough")
+    assert "of 1 narrow layer" in shown and "add --keep-float32 smooth/MatMul" in shown
+    assert "Every output is within 10% of float32." in shown

@@ -168,7 +168,7 @@ def measure(
     step: Callable[[str], None],
 ) -> Report:
     step("Compiling")
-    stages, options = _stages_run(function, arrays), function.session.options
+    stages, options = stages_run(function, arrays), function.session.options
     named = {port.name: array for port, array in zip(function.inputs, arrays)}
     function(**named)
     step("Timing")
@@ -184,7 +184,7 @@ def measure(
     return Report(whole, rows, modules, workspace, options.threads, options.target.cpu)
 
 
-def _stages_run(
+def stages_run(
     function: GraphFunction, arrays: Sequence[np.ndarray]
 ) -> list[tuple[hlo.Program, list[np.ndarray], int]]:
     """Each program that a call runs, with its parameters and the number of times that it runs."""

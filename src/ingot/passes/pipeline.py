@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ingot import progress
-from ingot.hlo import Computation, Program
+from ingot.hlo import Computation, Program, Value
 from ingot.passes.expand import expand
 from ingot.passes.hoist import hoist
 from ingot.passes.inline import inline
@@ -56,14 +56,24 @@ PASSES: list[Callable[[Computation], Computation]] = [
 
 
 def optimise(program: Program, narrowing: Narrowing | None = None) -> Split:
+    computation = simplified(program, narrowing)
+    if narrowing:
+        computation = simplify(computation)
+    weights = _weights(program, computation)
+    return split_weights(hoist(computation, weights), weights)
+
+
+def simplified(program: Program, narrowing: Narrowing | None) -> Computation:
+    """The program after every pass, and then with its layers narrowed."""
     computation = program.computation
     for run in PASSES:
         progress.tick()
         computation = run(computation)
-    weights = [
-        computation.parameters[number] for number in sorted(program.weights - set(program.updates))
-    ]
-    if narrowing:
-        written = [computation.parameters[number] for number in program.updates]
-        computation = simplify(narrowing.run(computation, weights, written))
-    return split_weights(hoist(computation, weights), weights)
+    if narrowing is None:
+        return computation
+    written = [computation.parameters[number] for number in program.updates]
+    return narrowing.run(computation, _weights(program, computation), written)
+
+
+def _weights(program: Program, computation: Computation) -> list[Value]:
+    return [computation.parameters[at] for at in sorted(program.weights - set(program.updates))]
