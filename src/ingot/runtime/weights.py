@@ -76,7 +76,7 @@ class Weights:
         return recipe.fingerprint, *[(source.identity, source.version) for source in sources]
 
     def _make(self) -> list[np.ndarray]:
-        from ingot.hlo import evaluate, leaves
+        from ingot.hlo import evaluate, leaves, make_tuple
 
         prepare = self._prepare.value
         values = leaves(prepare.root)
@@ -97,15 +97,31 @@ class Weights:
             for parameter, variable in zip(prepare.parameters, self.sources)
         }
 
-        def make(value: Value) -> np.ndarray:
-            array = evaluate(value, known)
-            return array if memory.is_aligned(array) else memory.aligned_copy(array, places[value])
+        def make(group: list[Value]) -> dict[Value, np.ndarray]:
+            return {
+                value: array
+                if memory.is_aligned(array)
+                else memory.aligned_copy(array, places[value])
+                for value, array in zip(group, evaluate(make_tuple(group), known))
+            }
 
         helpers = min(self._threads, _MOST_THREADS) - 1 if size >= _THREADED_FROM else 0
         with Background(make, helpers) as made:
-            made.add(missing)
-            arrays.update(zip(missing, made.results()))
+            made.add(_by_largest_source(missing))
+            for results in made.results():
+                arrays.update(results)
         return [arrays[value] for value in values]
+
+
+def _by_largest_source(values: Sequence[Value]) -> list[list[Value]]:
+    """Groups to make together, such as a matrix's bytes and their scales, which share much work."""
+    from ingot.hlo import post_order
+
+    groups: dict[Value, list[Value]] = {}
+    for value in values:
+        sources = (op for op in post_order([value]) if not op.operands)
+        groups.setdefault(max(sources, key=lambda op: op.size), []).append(value)
+    return list(groups.values())
 
 
 def _as_type_of(value: Value, array: np.ndarray) -> np.ndarray:
