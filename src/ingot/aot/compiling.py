@@ -110,7 +110,7 @@ class Compiler:
             assemble=keep,
             example=example,
             precision=self.precision,
-            layout=_shared_layout(version, self.variants),
+            layout=_shared_layout(version, self.variants, self.precision),
         )
         region = replace(version.region, guards=compiled.guards, example=example)
         weights = map(self.constants.add, _weights(version, compiled))
@@ -118,10 +118,13 @@ class Compiler:
         return self.routines[-1]
 
 
-def _shared_layout(version: Version, variants: Sequence[Target]) -> SharedLayout | None:
+def _shared_layout(
+    version: Version, variants: Sequence[Target], precision: Precision
+) -> SharedLayout | None:
     """Panels as wide as the widest vectors, and as few of them as suit the fewest registers.
 
-    A layout of its own is a little faster, so each CPU has that for the smallest weights.
+    A layout of its own is a little faster, so each CPU has that for the smallest weights, unless
+    the user has asked for narrow ones.
     """
     constants = (op for op in version.program.computation.ops if isinstance(op, ops.Constant))
     sizes = sorted(
@@ -130,11 +133,12 @@ def _shared_layout(version: Version, variants: Sequence[Target]) -> SharedLayout
     if len(variants) == 1 or sum(sizes) <= _SMALL_WEIGHT_BYTES:
         return None
     allowed, totals = sum(sizes) * _UNSHARED_PART, itertools.accumulate(sizes)
+    least_bytes = next(size for size, total in zip(sizes, totals) if total > allowed)
     return SharedLayout(
         vector_bytes=max(target.vector_bytes for target in variants),
         registers=min(target.registers for target in variants),
         level2_bytes=variants[0].level2_bytes,
-        least_bytes=next(size for size, total in zip(sizes, totals) if total > allowed),
+        least_bytes=0 if precision.is_narrow else least_bytes,
     )
 
 

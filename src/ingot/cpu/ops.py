@@ -102,6 +102,18 @@ class PairProducts(WordProducts):
         return hlo.bf16, hlo.bf16
 
 
+class WideningProduct(ops.Binary):
+    """Of the left operand by a narrower right one, which is converted in the sum's inner loop."""
+
+    name = "widening-product"
+
+    def infer(self) -> Type:
+        return self.lhs.type
+
+    def evaluate(self, *operands: np.ndarray) -> Any:
+        return operands[0] * operands[1].astype(self.dtype.numpy)
+
+
 class Blank(Value):
     """An array that holds nothing in particular, because it is overwritten before it is read."""
 
@@ -196,5 +208,5 @@ class Tiled(Value):
         return [(min(start, rows - height), height) for start in range(0, rows, height)]
 
 
-PRODUCTS = (ops.Multiply, WordProducts)
+PRODUCTS = (ops.Multiply, WideningProduct, WordProducts)
 """The ops that cost nothing more when they are summed."""

@@ -2,9 +2,9 @@
 
 from ingot.hlo import Computation
 from ingot.passes.rewriting import Rewriter, rewrites_in
-from ingot.passes.rules import algebra, constants, shapes, sizes
+from ingot.passes.rules import algebra, constants, dequantised, shapes, sizes
 
-_REWRITER = Rewriter(rewrites_in(constants, sizes, algebra, shapes))
+_REWRITER = Rewriter(rewrites_in(constants, sizes, algebra, dequantised, shapes))
 
 
 def simplify(computation: Computation) -> Computation:

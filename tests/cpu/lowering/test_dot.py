@@ -83,3 +83,25 @@ def test_dequantised_weights_are_prepared_as_bytes(rows, is_scaled):
     kept = compiled_for(computation).prepare.root.type.elements
     assert sum(array.nbytes for array in kept) < 2 * 300 * 200
     assert_matches_interpreter(computation, [x])
+
+
+@pytest.mark.parametrize("half", [hlo.f16, hlo.bf16], ids=str)
+def test_weights_of_halves_are_widened_as_they_are_used(half):
+    def layers(x, image, weights, kernel):
+        return hlo.matmul(x, weights, "f32"), hlo.convolution(image, kernel, [2, 2], dtype="f32")
+
+    arrays = noise((13, 70), (1, 9, 9, 20), (70, 90), (3, 3, 20, 40), dtype=half.numpy)
+    computation = with_weights(layers, arrays[:2], arrays[2:])
+    compiled = compiled_for(computation, "haswell")
+    assert {x.dtype for x in compiled.prepare.root.type.elements} == {half}
+    assert sum(" widening-product(" in op for site in compiled.kernels for op in site.ops) == 2
+    assert_matches_interpreter(computation, arrays[:2], cpu=CPUS[-1])
+
+
+def test_a_convolution_of_halves_may_take_winograds_form():
+    def layer(x, kernel):
+        return hlo.convolution(x, kernel, padding=[(1, 1), (1, 1)])
+
+    x, kernel = noise((1, 24, 24, 48), (3, 3, 48, 48), dtype=np.float16)
+    sites = compiled_for(with_weights(layer, [x], [kernel])).kernels
+    assert any(" mix(" in op for site in sites for op in site.ops)

@@ -16,7 +16,7 @@ from ingot.cpu.emit.products import add_product
 from ingot.cpu.index import ZERO, Guard, Index, Position, dense_strides
 from ingot.cpu.llvm.code import Code
 from ingot.cpu.llvm.register import Register
-from ingot.cpu.ops import Mix, WordProducts
+from ingot.cpu.ops import Mix, WideningProduct, WordProducts
 from ingot.cpu.sources import Source, sources
 from ingot.errors import UnsupportedError
 from ingot.hlo import ArrayType, Computation, DType, Kind, Value, ops
@@ -68,7 +68,7 @@ class Expression:
             return self._mix(op, at[op.axis], found, guard)
         values = [self.element(x, where, guard + conditions) for x, where, conditions in found]
         match op:
-            case WordProducts():
+            case WideningProduct() | WordProducts():
                 return add_product(op, values[0], values[1], code.constant(0, op.dtype))
             case ops.Elementwise() | ops.BitcastConvert():
                 return emit_elementwise(code, op, values)

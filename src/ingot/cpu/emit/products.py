@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ingot.cpu.llvm.register import Register
+from ingot.cpu.math.conversion import convert
 from ingot.cpu.ops import ByteProducts, PairProducts, ShortProducts, SmallByteProducts, WordProducts
 from ingot.hlo import Value, f32, s8, s16, s32, u16
 
@@ -14,7 +15,7 @@ _X86_SHORT_DOTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.
 def add_product(product: Value, a: Register, b: Register, total: Register) -> Register:
     code = total.code
     if not isinstance(product, WordProducts):
-        return code.fma(a, b, total)
+        return code.fma(a, convert(b, a.dtype), total)
     lanes = max(a.lanes, b.lanes, total.lanes)
     a, b, total = (
         code.resize(code.splat(x, lanes), max(lanes, _FEWEST_LANES)) for x in (a, b, total)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ingot import hlo
 from ingot.cpu.lowering.factor import Factor, Label
 from ingot.cpu.lowering.reduction import best_divisor
+from ingot.cpu.ops import WideningProduct
 from ingot.cpu.target import Target
 from ingot.hlo import DType, Value, ops
 from ingot.hlo.sizes import at_most, ceil_divide, hint, is_static
@@ -17,12 +18,20 @@ from ingot.passes.invariance import Stored
 Product = Callable[[Value, Value], Value]
 _MOST_SLICES = 8
 _LARGEST_CACHED = 512 << 10
-_WORTH_WIDENING = 256
 
 
 def working_dtype(dtype: DType) -> DType:
     """Halves are summed in float32."""
     return hlo.f32 if dtype.is_float and dtype.bits < 32 else dtype
+
+
+def before_widening(x: Value) -> Value:
+    """What `x` was converted from, if the conversion lost nothing."""
+    if isinstance(x, ops.Convert) and x.operand.dtype.bits <= 16 < x.dtype.bits:
+        source = x.operand.dtype
+        if x.dtype.is_float or (source.is_integer and x.dtype.is_signed):
+            return x.operand
+    return x
 
 
 def contract(
@@ -109,16 +118,23 @@ class _Contraction:
     def _sizes(self, labels: Sequence[Label]) -> list[int]:
         return [(self.rows if x in self.rows.labels else self.columns).size([x]) for x in labels]
 
-    def _sum(self, *factors: Factor) -> Value:
+    def _sum(self, rows: Factor, columns: Factor) -> Value:
         space = self.kept + self.summed
-        shape = self._sizes(space)
-        operands = [
-            hlo.broadcast(
-                x.value.astype(self._operand_dtype(x)), shape, [*map(space.index, x.labels)]
+        shape, axes = self._sizes(space), range(len(self.kept), len(space))
+
+        def spread(factor: Factor, dtype: DType) -> Value:
+            return hlo.broadcast(
+                factor.value.astype(dtype), shape, [*map(space.index, factor.labels)]
             )
-            for x in self._in_order(*factors)
-        ]
-        return hlo.reduce_sum(self.product(*operands), range(len(self.kept), len(space)))
+
+        narrow = columns.value.dtype
+        if columns.is_fixed and self.height > 1 and narrow.bits < self._operand_dtype(columns).bits:
+            # A plain conversion would be stored, since each element is used many times.
+            product: Value = WideningProduct(spread(rows, self.dtype), spread(columns, narrow))
+        else:
+            factors = self._in_order(rows, columns)
+            product = self.product(*(spread(x, self._operand_dtype(x)) for x in factors))
+        return hlo.reduce_sum(product, axes)
 
     def _operand_dtype(self, factor: Factor) -> DType:
         """A dot-product instruction takes its words as they are."""
@@ -209,8 +225,8 @@ class _Contraction:
             # Too few columns fill a vector, so the lanes run along the sum.
             along_sum = columns.arranged([*others, label, *self.summed])
             return replace(along_sum, value=Stored(along_sum.value))
-        # Widening in the inner loop is repeated for each tile of rows, but spares a whole copy.
-        is_left_narrow = self.height == 1 or (columns.is_fixed and self.height < _WORTH_WIDENING)
+        # Widening in the inner loop is repeated for each tile of rows, but keeps weights small.
+        is_left_narrow = self.height == 1 or columns.is_fixed
         dtype = columns.value.dtype if is_left_narrow else self._operand_dtype(columns)
         is_worked_out = columns.is_derived or dtype is not columns.value.dtype
         if not columns.is_fixed and (self.height == 1 or not is_worked_out):

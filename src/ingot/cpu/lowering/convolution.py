@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ingot import hlo
-from ingot.cpu.lowering.contraction import contract, working_dtype
+from ingot.cpu.lowering.contraction import before_widening, contract, working_dtype
 from ingot.cpu.lowering.factor import Factor, Label
 from ingot.cpu.lowering.words import WORTH_PAIRING, DotInstruction, instruction_for
 from ingot.cpu.ops import Patches
@@ -20,7 +20,9 @@ from ingot.passes.invariance import Stored
 def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Target) -> Value:
     image_labels, kernel_labels, result_labels = re.split("_|->", op.dim_labels)
     dtype, instruction = working_dtype(op.dtype), _dot_instruction(op, target)
-    lhs, rhs = (x if instruction else x.astype(op.dtype).astype(dtype) for x in op.operands)
+    lhs, rhs = (x if instruction else x.astype(op.dtype) for x in op.operands)
+    if not instruction:
+        lhs, rhs = lhs.astype(dtype), before_widening(rhs) if is_fixed[1] else rhs.astype(dtype)
     image = Factor(lhs, tuple(image_labels.replace("f", "i")))
     kernel = Factor(
         rhs, tuple(("tap", x) if x.isdigit() else x for x in kernel_labels), is_fixed[1]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ingot import hlo
-from ingot.cpu.lowering.contraction import contract, working_dtype
+from ingot.cpu.lowering.contraction import before_widening, contract, working_dtype
 from ingot.cpu.lowering.factor import Factor, Label
 from ingot.cpu.lowering.words import WORTH_PAIRING, dot_instruction
 from ingot.cpu.target import Target
@@ -24,7 +24,7 @@ def lower_dot(
 
     def factor(side: int, batch: hlo.Shape, summed: hlo.Shape, free: hlo.Shape) -> Factor:
         value = op.operands[side]
-        narrow = _before_widening(value.astype(op.dtype))
+        narrow = before_widening(value.astype(op.dtype))
         value = hlo.transpose(narrow, batch + summed + free)
         labels = [f"batch{n}" for n in range(len(batch))] + sums
         if is_fixed[side]:  # One long dimension packs into wider panels than several short ones.
@@ -65,12 +65,3 @@ def _repay_packing(inputs: Factor, weights: Factor, sums: Sequence[Label]) -> bo
         if not own.is_fixed
     )
     return min(depth, *uses, WORTH_PAIRING) == WORTH_PAIRING
-
-
-def _before_widening(x: Value) -> Value:
-    """What `x` was converted from, if the conversion lost nothing."""
-    if isinstance(x, ops.Convert) and x.operand.dtype.bits <= 16 < x.dtype.bits:
-        source = x.operand.dtype
-        if x.dtype.is_float or (source.is_integer and x.dtype.is_signed):
-            return x.operand
-    return x

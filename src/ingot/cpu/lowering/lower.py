@@ -13,6 +13,7 @@ from ingot.cpu.lowering.dot import lower_dot
 from ingot.cpu.lowering.ensembles import band_ensembles
 from ingot.cpu.lowering.layout import absorb_transposes
 from ingot.cpu.lowering.maps import share_maps
+from ingot.cpu.lowering.precision import widen_halves
 from ingot.cpu.lowering.reduction import lower_reduce, lower_reduce_window
 from ingot.cpu.lowering.scalars import scalarise
 from ingot.cpu.lowering.selection import lower_select_and_scatter
@@ -32,7 +33,7 @@ from ingot.passes.weights import Split, split_again
 
 def lower(split: Split, target: Target, threads: int) -> Split:
     fixed = split.weight_parameters
-    main = share_maps(split.main, threads)
+    main = share_maps(widen_halves(split.main, target), threads)
     main = _tidied(band_ensembles(main, target, threads), main, fixed)
     main = tile(main, fixed, target, threads)
     main = apply_winograd(main, fixed, target)
