@@ -37,3 +37,21 @@ def test_a_loop_with_a_check_stays():
     x = builder.parameter(hlo.s32)
     results = builder.for_loop(0, 2, lambda at, y: builder.check(y > at, "low") or y + 1, [x])
     assert has_loop(unroll(simplify(builder.build(results))))
+
+
+@pytest.mark.parametrize("starts", [(0, 1), (1, 0)])
+def test_stages_whose_first_is_optional_are_unrolled_inside_a_loop(starts):
+    def function(x):
+        def stage(at, count, y):
+            return at + 1, count + 1, hlo.dynamic_update_axis(y, y[at][None] @ x + at, 0, at)
+
+        def step(number, y):
+            first = hlo.select(hlo.equal(number, 3), *starts)
+            return hlo.while_loop(lambda at, n, _: (at < 3) & (n < 3), stage, [first, 0, y])[2]
+
+        return hlo.for_loop(0, 20, step, [x])
+
+    rolled, x = simplify(hlo.trace(function, [SQUARE])), np.arange(9, dtype="int32").reshape(3, 3)
+    (outer,) = (op for op in unroll(rolled).ops if isinstance(op, ops.While))
+    assert not has_loop(outer.body)
+    np.testing.assert_array_equal(hlo.interpret(unroll(rolled), x), hlo.interpret(rolled, x))

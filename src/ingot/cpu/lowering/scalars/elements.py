@@ -12,7 +12,7 @@ import numpy as np
 from ingot import hlo
 from ingot.cpu.target import Target
 from ingot.hlo import Shape, Value, ops, other_axes
-from ingot.passes.rules.algebra import starts_at_identity
+from ingot.passes.rules.algebra import number_in, starts_at_identity
 
 _Item = TypeVar("_Item")
 
@@ -87,8 +87,10 @@ def moved(op: Value, operands: Sequence[Elements], indices: Sequence[np.ndarray]
 
 
 def _dot(op: ops.Dot, lhs: Elements, rhs: Elements, target: Target) -> Elements:
-    def total(pairs: list[tuple[Value, Value]]) -> Value:
-        if len(pairs) > _LONGEST_CHAIN:
+    """The last term that counts is added last, since in a table of stages it is ready last."""
+
+    def total(pairs: list[tuple[Value, Value]], is_whole: bool = False) -> Value:
+        if len(pairs) > _LONGEST_CHAIN and not is_whole:
             return total(pairs[: len(pairs) // 2]) + total(pairs[len(pairs) // 2 :])
         x, y = (factor.astype(op.dtype) for factor in pairs[-1])
         if len(pairs) == 1:
@@ -99,7 +101,8 @@ def _dot(op: ops.Dot, lhs: Elements, rhs: Elements, target: Target) -> Elements:
     left = lhs.grouped(op.lhs_batch_dims, op.lhs_free_dims, op.lhs_contracting_dims)
     right = rhs.grouped(op.rhs_batch_dims, op.rhs_free_dims, op.rhs_contracting_dims)
     lines = ((x, y) for rows, columns in zip(left, right) for x in rows for y in columns)
-    return Elements([total([*zip(x, y)]) for x, y in lines], op.shape)
+    sums = (sorted(zip(x, y), key=lambda pair: 0 not in map(number_in, pair)) for x, y in lines)
+    return Elements([total(pairs, is_whole=True) for pairs in sums], op.shape)
 
 
 def _reduce(op: ops.Reduce, operands: Sequence[Elements]) -> list[Elements]:
