@@ -23,6 +23,7 @@ from ingot.hlo.sizes import (
     Size,
     Symbol,
     at_most,
+    greatest,
     hint,
     is_static,
     least,
@@ -82,6 +83,8 @@ def plan_nest(
     moving = cycles_to_move(traffic, shared[0].axis, spans, costs) if shared else 0
     work = scaled(cycles, math.prod(varying))
     if varying:
+        if traffic.is_contraction:  # However few the rows, all the weights are read.
+            work = greatest(work, int(memory_cycles(actual.estimated(lambda _: 1), tile, costs)))
         shared = _for_any_size(shared, traffic, threads)
         tasks = task_count(work - int(2 * moving), threads, costs) if shared else 1
     else:
