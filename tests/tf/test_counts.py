@@ -123,8 +123,8 @@ def test_one_program_serves_every_count(name):
         slots = [poisoned(mask), np.array(mask, bool)]
         expected = pair.expected(*slots)
         slots += hlo.interpret(translation.stage.program.computation, *slots)
-        for output, wanted in zip(translation.read(slots), expected, strict=True):
-            assert_same(output, wanted)
+        for output, wanted in zip(translation.outputs, expected, strict=True):
+            assert_same(slots[output], wanted)
 
 
 @pytest.mark.parametrize("name", ["means", "suppression"])

@@ -107,7 +107,15 @@ ON_ROWS = {
     "scatter": lambda x: tf.scatter_nd(ids(x)[:, None] % count(x), x, tf.shape(x)),
     "diagonals": lambda x: (tf.eye(count(x)), tf.linalg.diag_part(x @ tf.transpose(x))),
     "ranges": lambda x: (tf.range(tf.cast(count(x), tf.float32)), tf.linspace(0.0, 1, count(x))),
-    "frames": lambda x: tf.abs(tf.signal.stft(tf.reshape(x, [-1]), 8, 3)),
+    "rounding up": lambda x: [
+        tf.ones([size])
+        for size in (
+            -(-count(x) // 4) + -count(x) % 3,
+            tf.cast(tf.math.ceil(tf.cast(count(x), tf.float32) / 7), tf.int32),
+            tf.cast(tf.cast(tf.shape(x), tf.float32)[0] * 0.75, tf.int32),
+        )
+    ],
+    "frames": lambda x: tf.abs(tf.signal.stft(tf.reshape(x, [-1]), 8, 3, pad_end=True)),
     "spectrogram": lambda x: raw.AudioSpectrogram(input=x, window_size=4, stride=2),
     "list": through_a_list,
     "tensor array": through_an_array,
@@ -118,7 +126,7 @@ ON_ROWS = {
     ),
     "sparse": sparse,
 }
-QUICK = ("average pool", "bilinear", "unique", "frames", "tensor array")
+QUICK = ("average pool", "bilinear", "unique", "rounding up", "tensor array")
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,12 @@ class History:
         self._varied: set[Hashable] = set()
         self._symbols: dict[tuple[Hashable, int], Symbolic] = {}
 
+    def vary_together(self, key: str, numbers: Sequence[int]) -> None:
+        """If one of the numbers has changed, expect all to, but for those that are always 1."""
+        firsts = {(key, at): self._first.get((key, at), n) for at, n in enumerate(numbers)}
+        if [*firsts.values()] != [*numbers]:
+            self._varied.update(place for place, first in firsts.items() if first > 1)
+
     def sizes(
         self, key: str, numbers: Sequence[int], known: Mapping[Symbol, int], signature: Signature
     ) -> list[Size]:

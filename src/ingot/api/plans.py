@@ -464,7 +464,11 @@ class _Call:
         def action(slots: Slots, _: dict[Symbol, int]) -> _Outcome:
             return _Outcome(numbers=tuple(slots[slot].ravel().tolist()))
 
-        sizes = self._next(lambda: _Step(action), self._from_history(key))[1]
+        def as_sizes(numbers: tuple[int, ...]) -> Sequence[Size]:
+            self.plan.history.vary_together(key, numbers)
+            return self._from_history(key)(numbers)
+
+        sizes = self._next(lambda: _Step(action), as_sizes)[1]
         return np.fromiter(sizes, object).reshape(self.slots[slot].shape)
 
     def observe(self, slots: Sequence[int]) -> Slots:

@@ -112,10 +112,12 @@ class Builder:
                 texts[-1] += str(piece)
         self.keep(ops.Check(ok, tuple(values), tuple(texts), tag))
 
-    def define_size(self, count: Value, most: Size, name: str | None = None) -> Size:
-        """A size that depends on data: the integer scalar `count`, clamped to [0, most]."""
+    def define_size(
+        self, count: Value, most: Size, name: str | None = None, least: int = 0
+    ) -> Size:
+        """A size that depends on data: the integer scalar `count`, clamped to [least, most]."""
         typical = max(hint(most) // 8, 256)
-        size = symbol(name or f"count{self._size_count}", 0, most, typical)
+        size = symbol(name or f"count{self._size_count}", least, most, typical)
         self._size_count += 1
         self.keep(ops.DefineSize(count, size))
         return size

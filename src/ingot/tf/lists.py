@@ -15,8 +15,9 @@ import numpy as np
 
 from ingot import hlo
 from ingot.errors import Error
-from ingot.hlo import ArrayType, Value
-from ingot.hlo.sizes import Size, greatest, same
+from ingot.hlo import ArrayType, Value, s32
+from ingot.hlo.sizes import Size, greatest, presume_at_most, same
+from ingot.lib import indexing
 from ingot.tf.formats import tensors
 from ingot.tf.graph.builder import Unstructured
 from ingot.tf.graph.nodes import Node, element_type
@@ -32,6 +33,8 @@ Index = int | Value
 MOST_LOOSE_ITEMS = 1 << 16
 """A longer list starts packed."""
 _MOST_UNSET_ITEMS = 1 << 24
+_LARGEST_ROW_BYTES = 1 << 20
+"""In a ragged list, every element takes the memory of the largest that there can be."""
 
 
 def unset_items(count: int) -> tuple[None, ...]:
@@ -52,6 +55,14 @@ def merge_shapes(first: tensors.Shape, second: tensors.Shape) -> tensors.Shape:
 
 def _is_alike(item: Value, type: ArrayType) -> bool:
     return item.dtype is type.dtype and hlo.same_shape(item.shape, type.shape)
+
+
+def _is_ragged(translator: Translator, item: Any) -> bool:
+    """Whether its first size is found within the loops that are being traced."""
+    builder = translator.builder
+    if not isinstance(item, Value) or not item.rank or not builder.traces:
+        return False
+    return not same(builder.bound_in_scope(item.shape[0], builder.traces[0]), item.shape[0])
 
 
 def as_index(translator: Translator, index: Index) -> Index:
@@ -198,7 +209,7 @@ class LooseList(TensorList):
         if not items:
             return hlo.expand_dims(self.zeros(shape), 0)[:0]
         if any(item.shape != items[0].shape for item in items):
-            shapes = sorted({item.shape for item in items})
+            shapes = sorted({tuple(map(int, item.shape)) for item in items})
             raise Error(f"elements of different shapes cannot be stacked: {shapes}")
         return hlo.stack(items)
 
@@ -262,6 +273,10 @@ class PackedList(TensorList):
         buffer = self.filled(item.array_type)
         return hlo.dynamic_update_axis(buffer, hlo.expand_dims(item, 0), 0, index)
 
+    def for_sizes(self) -> PackedList:
+        """A list of integers with none set, which is otherwise like this one."""
+        return replace(self, dtype=s32.numpy, element_shape=(), buffer=None, repeated=None)
+
     def grown_to(self, grown: int) -> PackedList:
         if self.hold is not None:
             self.hold.most_grown = greatest(self.hold.most_grown, grown)
@@ -299,6 +314,8 @@ class PackedList(TensorList):
             item = deferred.computed(translator, item)
         if item is ABSENT and self.buffer is not None:
             item = hlo.full(self.buffer.shape[1:], 0, self.buffer.dtype)
+        if self.hold is not None and self.buffer is None and _is_ragged(translator, item):
+            return RaggedList.of(self, self.for_sizes())._set(translator, index, item, grow)
         if not isinstance(item, Value) or not self._takes(item):
             if self.hold is not None:
                 raise Unstructured
@@ -355,6 +372,75 @@ class PackedList(TensorList):
 
     def _shortened(self, length: Index) -> TensorList:
         return replace(self, length=length)
+
+
+@dataclass(frozen=True, eq=False)
+class RaggedList(TensorList):
+    """What a loop fills with arrays whose first size depends on data, such as detected boxes."""
+
+    rows: PackedList
+    """The elements, padded to their bound."""
+    sizes: PackedList
+    """One more than the first size of each, so that 0 marks an element that was never set."""
+
+    @staticmethod
+    def of(rows: PackedList, sizes: PackedList) -> RaggedList:
+        return RaggedList(rows.dtype, rows.element_shape, rows.length, rows.limit, rows, sizes)
+
+    def packed(self) -> None:
+        return None
+
+    def loose(self, translator: Translator) -> LooseList:
+        length = known_index(translator, self.length)
+        items = tuple(self._get(translator, at, None) for at in range(length))
+        return LooseList(self.dtype, self.element_shape, length, self.limit, items)
+
+    def stacked(self, translator: Translator, shape: tensors.Shape = None) -> Any:
+        sizes = self.sizes.stacked(translator) - 1
+        most = hlo.reduce_max(sizes)
+        are_alike = hlo.reduce_all(hlo.equal(sizes, most)) & (most >= 0)
+        if translator.guess(are_alike, "the elements differ in shape"):
+            return translator.builder.leading(self.rows.stacked(translator), most, 1)
+        return self.loose(translator).stacked(translator, shape)
+
+    def concatenated(self, translator: Translator) -> tuple[Value, Value]:
+        """The elements joined along their first axis, and each one's size along it."""
+        rows, sizes = self.rows.stacked(translator), self.sizes.stacked(translator) - 1
+        _require_set(translator, sizes)
+        is_kept = hlo.iota(s32, rows.shape[:2], 1) < sizes[:, None]
+        places, count = indexing.true_positions(is_kept.reshape([is_kept.size]))
+        flat = rows.reshape([is_kept.size, *rows.shape[2:]])
+        joined = indexing.take_rows(flat, translator.builder.leading(places, count))
+        return joined, sizes.astype(hlo.s64)
+
+    def _get(self, translator: Translator, index: Index, shape: tensors.Shape) -> Any:
+        size = self.sizes._get(translator, index, ()) - 1
+        _require_set(translator, size)
+        return translator.builder.leading(self.rows._get(translator, index, None), size)
+
+    def _set(self, translator: Translator, index: Index, item: Any, grow: bool) -> TensorList:
+        if self.rows.hold is None or not translator.builder.traces:
+            return self.loose(translator)._set(translator, index, item, grow)
+        if not isinstance(item, Value) or not item.rank:
+            raise Unstructured
+        builder = translator.builder
+        bound = builder.bound_in_scope(item.shape[0], builder.traces[0])
+        padded = hlo.pad_axis(item, 0, 0, 0, bound - item.shape[0])
+        if not presume_at_most(padded.array_type.nbytes, _LARGEST_ROW_BYTES):
+            raise Unstructured
+        rows = self.rows._set(translator, index, padded, grow)
+        at = self.sizes.length if index is self.length else index
+        sizes = self.sizes._set(translator, at, hlo.constant(item.shape[0] + 1), grow)
+        assert isinstance(rows, PackedList) and isinstance(sizes, PackedList)
+        return RaggedList.of(rows, replace(sizes, repeated=None))
+
+    def _shortened(self, length: Index) -> TensorList:
+        return RaggedList.of(*(replace(x, length=length) for x in (self.rows, self.sizes)))
+
+
+def _require_set(translator: Translator, sizes: Value) -> None:
+    message = "an element that was never set has an unknown shape"
+    translator.builder.check(hlo.reduce_all(sizes >= 0), message)
 
 
 @dataclass(frozen=True, eq=False)

@@ -186,6 +186,35 @@ def test_a_transformer_decodes_any_number_of_tokens_with_one_program(compilation
     assert len(compilations) == 1
 
 
+def pyramid(image):
+    def step(scale, found):
+        size = tf.cast(tf.cast(tf.shape(image)[1:3], tf.float32) * scale, tf.int32)
+        scores = tf.nn.conv2d(tf.image.resize(image, size), floats(3, 3, 1, 1), 1, "VALID")
+        return scale * 0.7, found.write(found.size(), tf.where(scores[0, ..., 0] > 0.5))
+
+    found = tf.TensorArray(tf.int64, 0, dynamic_size=True, infer_shape=False)
+    return tf.while_loop(lambda scale, _: scale > 0.3, step, (1.0, found))[1].concat()
+
+
+def test_a_pyramid_that_gathers_ragged_results_is_one_loop(compilations):
+    pair = Pair(pyramid, tf.TensorSpec([1, None, None, 1]))
+    pair.compiled.compile_for([1, None, None, 1])
+    for size in (12, 20), (70, 9), (31, 31):
+        pair.assert_matches(floats(1, *size, 1))
+    assert len(compilations) == 1
+    with pytest.raises(ingot.Error, match="spans 3 does not fit in a dimension of 1"):
+        pair.compiled(floats(1, 4, 4, 1))
+
+
+def test_elements_whose_sizes_depend_on_data_stack_only_if_those_agree(compilations):
+    pair = Pair(lambda x: tf.map_fn(lambda row: row[row > 0], x, infer_shape=False), floats(2, 3))
+    for rows in ([[1, -1, 2], [3, 4, -1]], [[1, -1, -1], [-1, 4, -1]]):
+        pair.assert_matches(np.float32(rows))
+    assert len(compilations) == 1
+    with pytest.raises(ingot.Error, match=r"cannot be stacked: \[\(1,\), \(2,\)\]"):
+        pair.compiled(np.float32([[1, -1, -1], [3, 4, -1]]))
+
+
 def test_a_size_that_follows_the_counter_stays_in_one_loop(compilations):
     def sums(n):
         def step(i, total):

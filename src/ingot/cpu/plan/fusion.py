@@ -292,6 +292,10 @@ def _demand_on(op: Value, slot: int, demand: Demand) -> Demand:
         ):  # Short axes are unrolled, and share the work.
             return Demand(share, depth + 1, is_broadcast)
         return Demand(elements, depth + 1, True)
+    if slot and isinstance(op, ops.Gather):  # The indices are read again for each outer slice.
+        outer = itertools.takewhile(op.offset_dims.__contains__, range(op.rank))
+        repeats = hint(math.prod(hlo.pick(op.shape, outer)))
+        return Demand(share * repeats, depth + 1, is_broadcast)
     if slot or isinstance(op, ops.Pad | ops.Concatenate | ops.Reduce | Mix):
         return Demand(share, depth + 1, is_broadcast)
     return Demand(elements, depth + 1, is_broadcast)

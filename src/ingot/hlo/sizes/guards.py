@@ -38,8 +38,8 @@ class Guards:
 
     def __init__(self, example: Mapping[Symbol, int], conditions: Iterable[Condition] = ()) -> None:
         self.example = dict(example)
-        self.find: Callable[[Symbol], int] | None = None
-        """Gives the value of a symbol that `example` lacks."""
+        self.find: Callable[[Symbol, Symbolic], int] | None = None
+        """Gives the value of a symbol that `example` lacks, for a question about some size."""
         self.conditions = dict.fromkeys(conditions, "")
         """Each with the `origin` that first needed it."""
         self.origin = ""
@@ -62,7 +62,7 @@ class Guards:
             if symbol not in self.example:
                 if self.find is None:
                     raise _undecided(size)
-                self.example[symbol] = self.find(symbol)
+                self.example[symbol] = self.find(symbol, size)
         return size.evaluate(self.example)
 
     def assume(self, size: Symbolic, relation: Relation) -> None:

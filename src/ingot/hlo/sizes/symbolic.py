@@ -441,7 +441,8 @@ def presume_at_most(a: Size, b: Size) -> bool:
     if at_most(0, gap) or not isinstance(gap, Symbolic):
         return at_most(0, gap)
     example = current_example()
-    return gap.symbols <= example.keys() and gap.evaluate(example) >= 0 and gap >= 0
+    gap = bound_of(gap, frozenset(example), is_upper=False)  # For the sizes that depend on data.
+    return substitute(gap, example) >= 0 and gap >= 0
 
 
 def solve(size: Size, symbol: Symbol) -> Size | None:
@@ -689,6 +690,10 @@ def _is_nonnegative(size: Size) -> bool:
     if (is_proved := at_most(0, size)) or at_most(size, -1):
         return is_proved
     guards = current_guards(size)
+    if not size.symbols <= guards.example.keys():
+        for answer, gap in (True, size), (False, -1 - size):
+            if presume_at_most(0, gap):
+                return answer
     answer = guards.value(size) >= 0
     terms = _terms(size if answer else -1 - size)
     common = math.gcd(*(n for monomial, n in terms.items() if monomial))

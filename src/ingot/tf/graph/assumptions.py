@@ -7,19 +7,29 @@ on the same code with more capacity, or on a translation that does not make the 
 
 from __future__ import annotations
 
+import bisect
+from collections.abc import Mapping
+
 from ingot.errors import Error, TaggedError
-from ingot.hlo.sizes import Size, Symbol, Undecided, symbol
+from ingot.hlo.sizes import Size, Symbol, Symbolic, Undecided, at_most, greatest, substitute, symbol
 from ingot.tf.graph.nodes import Node
 
 _FIRST_CAPACITY = 64
 _MOST_CAPACITY = 2**28
 _GROWTH = 4
+_MOST_LEAST_SIZE = 512
+
+
+class Revised(Error):
+    """A translation has changed what it assumes, and must start again."""
 
 
 class Assumptions:
     def __init__(self) -> None:
         self.capacities: dict[Symbol, int] = {}
         """The symbols that calls are given, with their present values."""
+        self.least_sizes: dict[str, int] = {}
+        """For sizes that a loop computes, by their tags: how large its kernels need them to be."""
         self.version = 0
         """Grows whenever earlier translations no longer hold."""
         self.keeps_counts = True
@@ -50,8 +60,23 @@ class Assumptions:
             self._symbols[tag], self.capacities[new] = new, _FIRST_CAPACITY
         return self._symbols[tag].size
 
+    def settle_sign(self, size: Symbolic, tags: Mapping[Symbol, str]) -> None:
+        """Guess that some symbols are large enough to decide the sign of `size`, if that can."""
+
+        def is_settled(least: int) -> bool:
+            raised = {x: symbol(x.name, max(x.low, least), greatest(x.bound, least)) for x in tags}
+            known = substitute(size, raised)
+            return at_most(0, known) or at_most(known, -1)
+
+        least = bisect.bisect(range(_MOST_LEAST_SIZE), False, key=is_settled)
+        for tag in tags.values() if least < _MOST_LEAST_SIZE else ():
+            self.least_sizes[tag] = max(self.least_sizes.get(tag, 0), least)
+
     def revise(self, error: Error) -> bool:
         """Correct what caused `error`, and say whether the call is worth starting again."""
+        if isinstance(error, Revised):
+            self.version += 1
+            return True
         if isinstance(error, Undecided) and self.keeps_counts:  # Some expansion needs a number.
             self.keeps_counts, self._doubted = False, []
             self.version += 1

@@ -49,20 +49,21 @@ class NodeBuilder(hlo.Builder):
         self._out_of_scope: set[Symbol] = set()
         self._numbering = Numbering()
 
-    def size_of(self, count: Size | Value, most: Size) -> Size:
-        """An integer scalar that lies in [0, most], as a size. Equal counts get one symbol."""
+    def size_of(self, count: Size | Value, most: Size, least: int = 0) -> Size:
+        """An integer scalar that lies in [least, most], as a size. Equal counts get one symbol."""
         known = self._folder.size(count) if isinstance(count, Value) else count
         if known is not None or same(most, 0):
             return 0 if known is None else clamped(known, 0, most)
         assert isinstance(count, Value)
         count = count.reshape([]).astype(hlo.s64)
         if (bound := self.upper_bound(count)) is not None and at_most(bound, most):
-            most = bound if at_most(0, bound) else most
+            most = bound if at_most(least, bound) else most
         for symbol, op in self.definitions.items():
             is_candidate = symbol not in self._out_of_scope and same(symbol.bound, most)
+            is_candidate &= symbol.low == least
             if is_candidate and self._numbering.of(op.operands[0]) == self._numbering.of(count):
                 return symbol.size
-        size = self.define_size(count, most)
+        size = self.define_size(count, most, least=least)
         self.definitions.update(dict.fromkeys(symbols_in([size]), self.effects[-1]))
         return size
 

@@ -15,7 +15,17 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import ArrayType, Value, ops
-from ingot.hlo.sizes import Guards, Size, Symbol, at_most, greatest, hint, is_static, symbols_in
+from ingot.hlo.sizes import (
+    Guards,
+    Size,
+    Symbol,
+    Symbolic,
+    at_most,
+    greatest,
+    hint,
+    is_static,
+    symbols_in,
+)
 from ingot.hlo.value import serial_numbers
 from ingot.tf.formats import tensors
 from ingot.tf.graph import forms
@@ -40,7 +50,7 @@ _SUMMARIES = (
 
 
 class CallFailed(Exception):
-    """Carries the error of a stage out through the translation that was waiting on it."""
+    """Carries an error out through a translation, past all that would try another way."""
 
 
 @dataclass
@@ -79,6 +89,7 @@ class Evaluator:
         self.scopes: list[Scope] = []
         self._suspended: list[dict[Cell, Any]] = []
         self._requests = Counter[str]()
+        self._size_tags: dict[Symbol, str] = {}
 
     @contextlib.contextmanager
     def undone_on_failure(self, also: type[Exception] = Error) -> Iterator[None]:
@@ -116,14 +127,21 @@ class Evaluator:
         """Those that depend on data which no stage has computed yet."""
         return (symbols_in(sizes) & self.builder.definitions.keys()) - self.guards.example.keys()
 
-    def _find(self, symbol: Symbol) -> int:
+    def _find(self, symbol: Symbol, size: Symbolic) -> int:
         """The value of a symbol in this call, for a question that no proof settles."""
-        if symbol in self.assumptions.capacities:
-            return self.assumptions.capacities[symbol]
         definition = self.builder.definitions[symbol]
+        if tags := {x: self._size_tags[x] for x in size.symbols if x in self._size_tags}:
+            self.assumptions.settle_sign(size, tags)  # For the loop's next attempt.
         self._require_runner([definition], "a size that depends on data")
         self.store_in_slots([definition])
         return self.guards.example[symbol]
+
+    def capacity(self, tag: str, likely: Size | None) -> Size:
+        """As `Assumptions.capacity`. Guards may rest on its present value."""
+        capacity = self.assumptions.capacity(tag, likely)
+        for symbol in symbols_in([capacity]) & self.assumptions.capacities.keys():
+            self.guards.example.setdefault(symbol, self.assumptions.capacities[symbol])
+        return capacity
 
     def guess(self, ok: Value, complaint: str) -> bool:
         """Whether to rely on the scalar `ok`, which usually holds. If so, it is checked."""
@@ -158,18 +176,27 @@ class Evaluator:
             if self.folder.sizes(part) is None and part.dtype.is_integer:
                 self.store_in_slots([part])
                 request = methodcaller("measure", self.stager.slots[part], self._next_key())
-                self.folder.pin(part, self._ask(request))
+                measured = self._ask(request)
+                for at, element in enumerate(self.folder.elements(part)):
+                    if not isinstance(element, Value):
+                        measured.flat[at] = element
+                self.folder.pin(part, measured)
         return np.asarray(self.folder.sizes(value))
 
     def _as_size(self, element: Size | Value, bound: Size | None, position: int) -> Size:
         if not isinstance(element, Value):
             return element
-        if bound is None or not self._is_modest(bound, element):
-            tag = f"capacity {self.builder.node and self.builder.node.key} {position}"
-            bound = self.assumptions.capacity(tag, None)
-            message = "the size ", element, " is too large"
-            self.builder.check(element.astype(hlo.s64) <= bound, *message, tag=tag)
-        return self.builder.size_of(element, greatest(bound, 0))
+        if bound is not None and self._is_modest(bound, element):
+            return self.builder.size_of(element, greatest(bound, 0))
+        tag = f"capacity {self.builder.node and self.builder.node.key} {position}"
+        least, count = self.assumptions.least_sizes.get(tag, 0), element.astype(hlo.s64)
+        if least and not self.guess(count >= least, f"size {position} is less than {least}"):
+            raise Unstructured
+        capacity = self.capacity(tag, None)
+        self.builder.check(count <= capacity, "the size ", count, " is too large", tag=tag)
+        size = self.builder.size_of(element, greatest(capacity, least), least)
+        self._size_tags.update(dict.fromkeys(symbols_in([size]), tag))
+        return size
 
     def _is_modest(self, bound: Size | None, element: Size | Value) -> bool:
         if not isinstance(element, Value):
@@ -235,10 +262,14 @@ class Evaluator:
 
     def _is_inner(self, cone: Sequence[Value]) -> bool:
         """Whether some of these ops belong to a loop or branch that is being traced."""
-        return bool(self.builder.traces) and any(
+        if not self.builder.traces:
+            return False
+        definitions = self.builder.definitions
+        sources = [definitions[x] for op in cone for x in op.symbols if x in definitions]
+        return any(
             (op.serial > self.builder.traces[0] and op.has_effect)
             or (type(op) is ops.Parameter and not self.stager.is_outer(op))
-            for op in cone
+            for op in (*cone, *sources)
         )
 
     def _require_runner(self, cone: Sequence[Value], what: str) -> None:

@@ -26,7 +26,7 @@ _MOVES = (
     ops.Transpose,
     ops.Pad,
 )
-_LONGEST_SHAPE = 32
+LONGEST_SHAPE = 32
 
 
 @dataclass(frozen=True)
@@ -250,7 +250,7 @@ def _has_any(value: Value) -> bool:
 
 
 def _is_short(value: Value) -> bool:
-    return _is_integral(value) and is_static(*value.shape) and value.size <= _LONGEST_SHAPE
+    return _is_integral(value) and is_static(*value.shape) and value.size <= LONGEST_SHAPE
 
 
 def _scalar(element: _Unknown) -> Value:

@@ -16,7 +16,7 @@ from ingot.hlo.sizes import Size, at_most, greatest, least, same, symbols_in
 from ingot.hlo.sizes.guards import current_example
 from ingot.tf.graph.builder import NodeBuilder, Unstructured
 from ingot.tf.graph.nodes import Node
-from ingot.tf.lists import LooseList, PackedList, TensorList
+from ingot.tf.lists import LooseList, PackedList, RaggedList, TensorList
 from ingot.tf.values import ABSENT
 
 _SIZE = ArrayType(hlo.s32)
@@ -157,6 +157,9 @@ class ListForm:
     def widen(self, value: Any, crossing: Crossing) -> Form:
         if value is ABSENT:
             return self
+        if isinstance(value, RaggedList) and self.element is None and self.model.buffer is None:
+            sizes = replace(self, model=self.model.for_sizes())
+            return RaggedForm(self, sizes).widen(value, crossing)
         other, growth = _packed(value, crossing), crossing.growth
         form = replace(self, length=_common(self.length, other.length))
         if other.buffer is not self.model.buffer:
@@ -207,6 +210,36 @@ class ListForm:
         )
 
 
+@dataclass(frozen=True)
+class RaggedForm:
+    rows: Form
+    sizes: Form
+
+    @property
+    def types(self) -> list[ArrayType]:
+        return self.rows.types + self.sizes.types
+
+    def widen(self, value: Any, crossing: Crossing) -> Form:
+        rows, sizes = _ragged_parts(value)
+        return RaggedForm(self.rows.widen(rows, crossing), self.sizes.widen(sizes, crossing))
+
+    def leaves(self, value: Any, builder: NodeBuilder) -> list[Value]:
+        rows, sizes = _ragged_parts(value)
+        return self.rows.leaves(rows, builder) + self.sizes.leaves(sizes, builder)
+
+    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> Any:
+        rows, sizes = (form.rebuild(leaves, builder) for form in (self.rows, self.sizes))
+        return RaggedList.of(rows, replace(sizes, length=rows.length))
+
+
+def _ragged_parts(value: Any) -> tuple[PackedList, PackedList]:
+    if isinstance(value, RaggedList):
+        return value.rows, value.sizes
+    if (packed := _packed(value)).buffer is not None:
+        raise Unstructured
+    return packed, packed.for_sizes()
+
+
 def carrying(value: Any, crossing: Crossing, everything: bool = False) -> Form:
     """The narrowest form for a value that changes. With `everything`, it keeps no HLO value."""
     if isinstance(value, Value):
@@ -245,6 +278,8 @@ def values_in(things: Iterable[Any]) -> Iterator[Value]:
                 yield thing
             case PackedList():
                 yield from values_in([thing.buffer, thing.length])
+            case RaggedList():
+                yield from values_in([thing.rows, thing.sizes])
             case LooseList():
                 yield from values_in(thing.items)
 

@@ -14,14 +14,14 @@ from ingot.hlo.builder import Trace, close_over
 from ingot.hlo.sizes import Size, at_most, equal_only_if_proved, greatest
 from ingot.hlo.value import serial_numbers
 from ingot.tf.graph import forms
-from ingot.tf.graph.assumptions import capacity_tag
+from ingot.tf.graph.assumptions import Revised, capacity_tag
 from ingot.tf.graph.builder import Unstructured
 from ingot.tf.graph.counting import Trips, count_trips, ends_in_range, find_counter, upper_limits
-from ingot.tf.graph.evaluator import Scope
+from ingot.tf.graph.evaluator import CallFailed, Scope
 from ingot.tf.graph.forms import Crossing, Fixed, Form, Growth, ListForm
 from ingot.tf.graph.nodes import Body, Node
 from ingot.tf.graph.translator import Translator
-from ingot.tf.lists import Hold, PackedList, TensorList
+from ingot.tf.lists import Hold, PackedList, RaggedList, TensorList
 from ingot.tf.values import Cell, Variable
 
 MOST_UNROLLED_TURNS = 10_000
@@ -57,8 +57,9 @@ def translate_loop(
     ]
     # The body may be wrong for these shapes and never run, so its errors do not count yet.
     try:
-        with translator.undone_on_failure():
-            return _Loop(translator, node, test, step, state, body.invariants).translate()
+        return _as_one_loop(
+            translator, lambda: _Loop(translator, node, test, step, state, body.invariants)
+        )
     except (Unstructured, Error) as failure:
         first_failure = failure
     if translator.builder.guard is not None:
@@ -71,6 +72,25 @@ def translate_loop(
         if translator.runner is None and isinstance(first_failure, Error):
             raise first_failure from None
         raise
+
+
+def _as_one_loop(translator: Translator, start: Callable[[], _Loop]) -> list[Any]:
+    """An attempt may find that kernels need larger sizes, which the next then guesses."""
+    least_sizes = translator.assumptions.least_sizes
+    given = dict(least_sizes)
+    while True:
+        tried = dict(least_sizes)
+        try:
+            with translator.undone_on_failure():
+                results = start().translate()
+        except (Unstructured, Error):
+            if least_sizes != tried:
+                continue
+            if least_sizes == given:
+                raise
+        if least_sizes != given:  # Later translations must repeat this one, with no attempts.
+            raise CallFailed(Revised())
+        return results
 
 
 def _unroll(translator: Translator, test: Test, step: Step, state: list[Any]) -> list[Any]:
@@ -235,7 +255,7 @@ class _Loop:
             trips.is_exact or at_most(trips.most, _MOST_TRUSTED_BOUND) or not has_retries
         )
         likely = trips.most if is_trusted else None
-        return self.translator.assumptions.capacity(capacity_tag(self.node), likely)
+        return self.translator.capacity(capacity_tag(self.node), likely)
 
     def _finish(self, stepped: Trace, guard: Value | None) -> list[Any]:
         trips, initial = self._trips(), self._leaves(self.initial)
@@ -260,6 +280,9 @@ class _Loop:
 
     def _after(self, value: Any, initial: Any, following: Any) -> Any:
         """Hand a list back to whichever loop held it before."""
+        if isinstance(value, RaggedList) and value is not initial:
+            rows = self._after(value.rows, initial, following.rows)
+            return RaggedList.of(rows, replace(value.sizes, hold=rows.hold, length=rows.length))
         if not isinstance(value, PackedList) or value is initial:
             return value
         grown = initial.grown

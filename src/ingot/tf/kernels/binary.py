@@ -1,6 +1,7 @@
 """Elementwise ops of several operands: arithmetic, comparisons, logic and bits."""
 
 import functools
+import operator
 from collections.abc import Callable
 
 from ingot import hlo
@@ -9,6 +10,7 @@ from ingot.hlo import DType, Kind, Value
 from ingot.lib import special
 from ingot.lib.precision import halves_in_f32, widen
 from ingot.tf.kernels.operands import require_one_shape
+from ingot.tf.kernels.size_arithmetic import floored
 from ingot.tf.registry import Context, kernel
 
 _FUNCTIONS: dict[str, Callable[[Value, Value], Value]] = {
@@ -85,6 +87,8 @@ def _was_rounded_up(remainder: Value, divisor: Value) -> Value:
 
 @kernel("FloorDiv")
 def floor_div(context: Context, x: Value, y: Value) -> Value:
+    if (sizes := floored(context, operator.floordiv, x, y)) is not None:
+        return sizes
     quotient = divide(context, x, y)
     if x.dtype.is_signed:
         return quotient - _was_rounded_up(x - quotient * y, y).astype(x.dtype)
@@ -93,6 +97,8 @@ def floor_div(context: Context, x: Value, y: Value) -> Value:
 
 @kernel("FloorMod")
 def floor_mod(context: Context, x: Value, y: Value) -> Value:
+    if (sizes := floored(context, operator.mod, x, y)) is not None:
+        return sizes
     remainder = truncate_mod(context, x, y)
     if x.dtype.is_unsigned:
         return remainder

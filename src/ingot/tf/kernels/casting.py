@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ingot import hlo
 from ingot.hlo import DType, Kind, Value, pred
+from ingot.tf.kernels import size_arithmetic
 from ingot.tf.registry import Context, kernel
 
 
@@ -13,6 +14,8 @@ def cast(context: Context, x: Value, *, DstT: DType, Truncate: bool = False) -> 
         x = hlo.real(x)
     if Truncate and x.dtype.kind in Kind.INEXACT and DstT.kind in Kind.INEXACT:
         x = _truncated(x, DstT.mantissa_bits)
+    if x.dtype.is_float and (sizes := size_arithmetic.truncated(context, x, DstT)) is not None:
+        return sizes
     is_on_x86 = context.translator.store.architecture == "x86_64"
     if is_on_x86 and x.dtype.kind in Kind.INEXACT and DstT.is_integer:
         return _as_on_x86(hlo.real(x) if x.dtype.is_complex else x, DstT)

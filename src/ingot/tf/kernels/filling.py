@@ -7,10 +7,11 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Value
-from ingot.hlo.sizes import Size, ceil_divide, greatest, is_static, presume_at_most
+from ingot.hlo.sizes import Size, as_size, ceil_divide, greatest, is_static, presume_at_most
 from ingot.lib.indexing import as_indices, positions
 from ingot.tf.kernels.offsets import distance
 from ingot.tf.kernels.operands import as_count, as_integer, as_sizes, require_rank
+from ingot.tf.kernels.size_arithmetic import whole_numbers
 from ingot.tf.registry import Context, Sizes, kernel
 
 
@@ -77,21 +78,10 @@ def _span(
         return context.sizes(wide).item() if known is None else known
     if (constant := context.maybe_constant(limit - start)) is not None:
         return constant
-    first, last = (_whole_number(context, x) for x in (start, limit))
+    first, last = (whole_numbers(context, x) for x in (start, limit))
     if first is None or last is None or step.item() % 1:
         return limit - start
-    return last - first
-
-
-def _whole_number(context: Context, x: Value) -> Size | None:
-    """The size that a float holds, if it is small enough for arithmetic on it to be exact."""
-    size: Size | None = None
-    if (known := context.maybe_constant(x)) is not None:
-        size = int(known) if float(known).is_integer() else None
-    elif isinstance(x, hlo.ops.Convert) and x.operand.dtype.is_integer:
-        size = context.translator.folder.size(x.operand)
-    most = 1 << (x.dtype.mantissa_bits - 1)
-    return size if size is not None and presume_at_most(abs(size), most) else None
+    return as_size(last.item() - first.item())
 
 
 @kernel("LinSpace")

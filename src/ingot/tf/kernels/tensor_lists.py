@@ -24,6 +24,7 @@ from ingot.tf.lists import (
     Index,
     LooseList,
     PackedList,
+    RaggedList,
     TensorList,
     as_index,
     merge_shapes,
@@ -148,6 +149,8 @@ def concatenated(
     """The elements joined along their first axis, and each one's size along it."""
     if isinstance(items, HostList) or items.dtype == tensors.STRING:
         return HostList.of(context.translator, items).concatenated(context, shape)
+    if isinstance(items, RaggedList):
+        return items.concatenated(context.translator)
     if isinstance(items, PackedList) and items.buffer is not None and items.buffer.rank > 1:
         capacity, size, *rest = items.buffer.shape
         count = context.size(items.length, capacity)

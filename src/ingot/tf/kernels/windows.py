@@ -11,7 +11,7 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import Shape, Window
-from ingot.hlo.sizes import greatest
+from ingot.hlo.sizes import greatest, is_static
 
 Ints: TypeAlias = tuple[int, ...]
 
@@ -20,7 +20,7 @@ _LONGEST_TABLE = 1 << 24
 
 def require_short(sizes: Shape, what: str) -> None:
     """For sizes that get a table with an entry for each place, before any array is allocated."""
-    if any(size > _LONGEST_TABLE for size in sizes):
+    if any(is_static(size) and size > _LONGEST_TABLE for size in sizes):
         raise UnsupportedError(f"{what} may be {_LONGEST_TABLE:,} at most, not {list(sizes)}")
 
 
