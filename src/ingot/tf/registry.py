@@ -39,6 +39,7 @@ the attribute that counts it, as in `"indices[num_sparse]"`.
 
     context.check(ok, "index ", i, " is not in [0, ", n, ")")    a run-time check
     context.leading(array, count)    the first `count` rows, where that is a run-time scalar
+    context.require_at_most(a, b, *message)    a check on sizes, made as early as it can be
     context.sizes(value)             the array, as for `Sizes`
     context.guess(ok, complaint)     whether to rely on something that usually holds
     context.maybe_constant(value)    the array if it is known already, and otherwise None
