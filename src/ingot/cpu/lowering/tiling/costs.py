@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ingot.cpu.abi import round_up
-from ingot.cpu.lowering.bands import Band
+from ingot.cpu.lowering.tiling.bands import Band
 from ingot.cpu.plan.threads import busy_threads
 from ingot.cpu.target import Target
 from ingot.hlo.sizes import hint
@@ -18,7 +18,7 @@ _SHORT_RUN = 128
 """In bytes. About this much is wasted each time that reading jumps."""
 
 
-class Stage(NamedTuple):
+class Workload(NamedTuple):
     """An op that will be a kernel of its own. The amounts are for the whole array."""
 
     band: Band
@@ -38,7 +38,7 @@ class Stage(NamedTuple):
     multiple: int = 1
     """It works on whole groups of this many rows."""
 
-    def stretched(self, factor: float) -> Stage:
+    def stretched(self, factor: float) -> Workload:
         """The same op on more rows."""
         amounts = ("rows", "cycles", "read", "written", "reuse", "inner")
         return self._replace(**{name: getattr(self, name) * factor for name in amounts})
@@ -54,17 +54,17 @@ class Choice(NamedTuple):
 
 
 def best_height(
-    stages: Sequence[Stage], total: int, step: int, can_nest: bool, target: Target, threads: int
+    kernels: Sequence[Workload], total: int, step: int, can_nest: bool, target: Target, threads: int
 ) -> Choice:
-    """`stages` go from last to first. The region has `total` rows, and a band a multiple of `step`.
+    """`kernels` go last to first. The region has `total` rows, and a band a multiple of `step`.
 
     If it `can_nest`, a single row that is still too large can be tiled along another axis.
     """
-    costs = _Costs(stages, total, target, threads)
+    costs = _Costs(kernels, total, target, threads)
     if costs.passed <= target.level1_bytes / 2:
         return Choice(-1, total)
     plain = 0.97 * costs.plain()
-    heights = _heights(total, step, max(stage.multiple for stage in stages))
+    heights = _heights(total, step, max(kernel.multiple for kernel in kernels))
     choices = (
         Choice(plain - costs.tiled(height, can_nest and height == 1), height) for height in heights
     )
@@ -74,34 +74,36 @@ def best_height(
 class _Costs:
     """Cycles are summed over all threads, those that they spend waiting included."""
 
-    def __init__(self, stages: Sequence[Stage], total: int, target: Target, threads: int) -> None:
-        self.stages, self.total, self.target = stages, total, target
-        self.work = sum(stage.cycles for stage in stages)
-        self.weights = sum(stage.weights for stage in stages)
+    def __init__(
+        self, kernels: Sequence[Workload], total: int, target: Target, threads: int
+    ) -> None:
+        self.kernels, self.total, self.target = kernels, total, target
+        self.work = sum(kernel.cycles for kernel in kernels)
+        self.weights = sum(kernel.weights for kernel in kernels)
         self.costs = target.costs
         self.threads = busy_threads(self.work, threads, self.costs)
         self.beyond_level2 = 1.5 / self.costs.level3
         """For each byte, as prefetching hides half of the three trips that it makes."""
-        self.passed = sum(stage.read + stage.inner for stage in stages) - stages[-1].read
+        self.passed = sum(kernel.read + kernel.inner for kernel in kernels) - kernels[-1].read
         """The bytes that go from one kernel of the region to another."""
 
     def plain(self) -> float:
-        per_byte = self._per_byte(max(stage.held for stage in self.stages) / self.threads)
+        per_byte = self._per_byte(max(kernel.held for kernel in self.kernels) / self.threads)
         cycles = self.work + self.weights / self.costs.level2
         if self.threads == 1:
             return cycles + self.passed * per_byte
-        joins = len(self.stages) - 1 + 3 * sum(stage.inner > 0 for stage in self.stages)
+        joins = len(self.kernels) - 1 + 3 * sum(kernel.inner > 0 for kernel in self.kernels)
         # Threads seldom finish together, and about half of what is passed changes cores.
         waiting = joins * self.costs.worth_a_thread / 2 * self.threads
         return cycles + waiting + self.passed * max(per_byte, 0.55 / self.costs.between_cores)
 
     def tiled(self, height: int, is_cut_further: bool) -> float:
         bands, cycles, held = -(-self.total // height), 0.0, 0.0
-        for stage in self.stages:
-            share = round_up(hint(stage.band.rows(height)), stage.multiple) / stage.rows
-            cycles += stage.cycles * (share + 1.5 / stage.reuse) + _KERNEL_CALL
-            cycles += stage.read * share * _SHORT_RUN / (stage.run * height) * self.beyond_level2
-            held = max(held, stage.held * share)
+        for kernel in self.kernels:
+            share = round_up(hint(kernel.band.rows(height)), kernel.multiple) / kernel.rows
+            cycles += kernel.cycles * (share + 1.5 / kernel.reuse) + _KERNEL_CALL
+            cycles += kernel.read * share * _SHORT_RUN / (kernel.run * height) * self.beyond_level2
+            held = max(held, kernel.held * share)
         if is_cut_further:
             held = min(held, self.target.level2_bytes * 0.6)
         weights_stay = held + self.weights <= self.target.level2_bytes * 0.7
