@@ -8,10 +8,12 @@ import pytest
 import tensorflow as tf
 from programs import load
 from rewritten import noise
+from symbolic_programs import SymbolicProgram
 from toolchains import Call, assert_as_expected, called_from_c, program_output
 
 import ingot
 from ingot import hlo
+from ingot.aot import binding
 
 
 def built(folder, function, dtype=tf.float32, **shapes):
@@ -187,6 +189,47 @@ def test_independent_rows_need_only_a_fixed_workspace(tmp_path):
     printed = program_output(tmp_path, source, build.library, language="cc")
     assert printed.startswith("1 0 0 1 2 ")
     assert printed.endswith("indices[39, 2] = 7 is not in [0, 2) (counting from row 8960)\n")
+
+
+def test_the_class_serves_a_fixed_signature_beside_an_open_one(save, tmp_path):
+    def function(x):
+        return {"y": tf.reduce_max(tf.cumsum(x))}
+
+    signatures = {
+        key: (function, tf.TensorSpec([n], name="x")) for key, n in [("a", 3), ("b", None)]
+    }
+    build = ingot.build(save(signatures), tmp_path / "m", signatures=signatures, cpu="native")
+    source = """
+        #include "m.h"
+        int main() {
+          m_model model;
+          float x[] = {1, 2, 3, 4}, y[2];
+          model.run_a(x, y);
+          model.run_b(4, x, y + 1);
+          printf("%g %g", y[0], y[1]);
+        }"""
+    assert build.workspace_bytes is None
+    assert program_output(tmp_path, source, build.library, language="cc") == "6 10"
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(8), pytest.param(range(8, 50), marks=pytest.mark.slow)], ids=str
+)
+def test_random_programs_agree_with_the_interpreter_at_any_size(seeds, tmp_path):
+    compared = 0
+    for seed in seeds:
+        if (random := SymbolicProgram(seed)).program.guards:
+            continue
+        build = ingot.build(random.computation, tmp_path / f"m{seed}", kind="shared", cpu="native")
+        model = binding.Model(binding.Library(str(build.library), f"m{seed}"), 1)
+        for sizes in [(0, 3), (1, 1), (2, 0), (7, 17), (33, 2)]:
+            if (arrays := random.inputs(*sizes)) is not None:
+                results = model.signatures["serving_default"](*arrays)
+                wanted = list(hlo.interpret(random.computation, *arrays))
+                assert [x.shape for x in results] == [x.shape for x in wanted], (seed, sizes)
+                assert_as_expected([Call(f"seed {seed}", arrays, wanted)], [results], 1e-3)
+                compared += 1
+    assert compared > len(seeds)
 
 
 def test_a_library_with_symbols_is_called_from_its_own_description(tmp_path):

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import pickle
 import re
 import sys
 import zipfile
@@ -85,12 +86,13 @@ def test_variables_belong_to_each_model_and_calls_take_turns(imported, save):
     module = imported(save({"add": (add,)}, a=total, b=step, c=frozen), feed_variables=["step"])
     model = module.load()
     model.variables["step"] = 2
-    twin = model.clone()
+    twin, pickled = model.clone(), pickle.dumps(model.signatures["add"])
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda _: model.signatures["add"](), range(200)))
     assert dict(model.variables) == {"step": 2, "total": 401}
     own, fresh = (x.signatures["add"]() for x in (twin, module.load()))
     assert (own["total"], fresh["total"]) == (3, 2) and (own["noise"] != fresh["noise"]).all()
+    assert pickle.loads(pickled)()["total"] == 3
     with pytest.raises(module.Error, match="--feed-variable"):
         model.variables["frozen"] = 3
 

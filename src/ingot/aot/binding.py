@@ -5,7 +5,9 @@ So it may import only NumPy, the standard library, and the modules that `wheels.
 
 from __future__ import annotations
 
+import copy
 import ctypes
+import importlib
 import json
 import math
 import os
@@ -40,7 +42,7 @@ class Library:
     """The code and the weights, which the system maps from the file and processes share."""
 
     def __init__(self, path: str, name: str) -> None:
-        self._path, self._name, self._library = path, name, ctypes.CDLL(path)
+        self._name, self._library = name, ctypes.CDLL(path)
         self.description = json.loads(self.function("describe", c_char_p)())
         self.call = self.function("call", c_int, c_int, *[c_void_p] * 8)
         self.call_sizes = self.function("call_sizes", c_int, c_int, c_void_p, c_void_p)
@@ -52,6 +54,9 @@ class Library:
 
     def function(self, word: str, result: Any, *parameters: Any) -> Any:
         return ctypes.CFUNCTYPE(result, *parameters)((f"{self._name}_{word}", self._library))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _installed, (self._name,)
 
     def pool(self, threads: int) -> int | None:
         if (threads := min(threads, self.description["threads"])) < 2:
@@ -70,12 +75,17 @@ class Library:
             state.lock = threading.Lock()
 
 
+def _installed(module: str) -> Library:
+    library: Library = importlib.import_module(module)._library
+    return library
+
+
 class _State:
     """The block of variables, which one call at a time may use."""
 
     def __init__(self, library: Library) -> None:
         size = library.description["variables_bytes"]
-        padded = np.empty(size + _ALIGNMENT, np.uint8)
+        padded = np.zeros(size + _ALIGNMENT, np.uint8)
         self.block = padded[-padded.ctypes.data % _ALIGNMENT :][:size]
         self.address: int = self.block.ctypes.data
         self.lock: Any = nullcontext()
@@ -143,7 +153,8 @@ class Function:
     """A signature. It takes arrays by name, or by position if they have an order."""
 
     def __init__(self, model: Model, number: int) -> None:
-        self._library, self._state, self._spare = model._library, model._state, model._spare
+        self._model, self._library = model, model._library
+        self._state, self._spare = model._state, model._spare
         self._pool, self._number = self._library.pool(model._threads), number
         self._stated = stated = self._library.description["signatures"][number]
         self.inputs = tuple(map(_input, stated["inputs"]))
@@ -246,6 +257,9 @@ class Function:
         names = ", ".join(map(repr, self._stated["positions"] or sorted(self._names)))
         return Error(f"{problem}; the inputs are {names}" if names else f"{problem}; it takes none")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, (self._model, self._number)
+
     def __repr__(self) -> str:
         outputs = "" if self.outputs is None else f" -> {', '.join(self.outputs)}"
         return f"<Function({', '.join(port.name for port in self.inputs)}){outputs}>"
@@ -261,7 +275,7 @@ class Model:
     """Signatures, and the variables that they share."""
 
     def __init__(self, library: Library, threads: int | None) -> None:
-        self._library, self._threads = library, _thread_count(threads)
+        self._library, self._given, self._threads = library, threads, _thread_count(threads)
         self._state, self._spare = _State(library), list[_Scratch]()
         self._reseed()
         self.variables = Variables(self._state, library.description["variables"])
@@ -278,11 +292,16 @@ class Model:
 
     def clone(self) -> Model:
         """A model with its own variables. It shares the code and the weights."""
-        twin = Model(self._library, self._threads)
+        return copy.copy(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the variables travel, so the wheel must be installed where they arrive."""
         with self._state.lock:
-            twin._state.block[:] = self._state.block
-        twin._reseed()
-        return twin
+            return Model, (self._library, self._given), {"block": self._state.block.copy()}
+
+    def __setstate__(self, state: Mapping[str, np.ndarray]) -> None:
+        self._state.block[:] = state["block"]
+        self._reseed()
 
     def __repr__(self) -> str:
         return f"<Model with the signatures {list(self.signatures)}>"

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ingot.hlo import ArrayType, Shape, Size
-from ingot.hlo.sizes import Condition, Symbol, Symbolic, bind_symbols, substitute
+from ingot.hlo.sizes import MOST, Condition, Symbol, Symbolic, bind_symbols, substitute
 
 Values = Mapping[Symbol, int]
 
 _COMMON_SIZES = frozenset([*range(18), *(1 << power for power in range(5, 17))])
 _MOST_ELEMENTS = 1 << 24
-"""Past this, a guard only keeps indices from overflowing, and is not worth more code."""
+"""An input larger than this is not worth more code, nor are sizes whose indices overflow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +43,14 @@ class Region:
         what that code serves is decided by its guards.
         """
         edges = {n + step for x in guards for n in _numbers(x.size) for step in (-1, 0, 1)}
+        limits = [x for x in self.guards if x.relation == ">=" and max(_numbers(x.size)) >= MOST]
         found = []
         for symbol, present in values.items():
             close = range(present - 8, present + 9)
             for size in sorted(_COMMON_SIZES.union(edges, close, values.values()) - {present}):
-                if 0 <= size <= symbol.high and self._is_modest(moved := {**values, symbol: size}):
+                moved = {**values, symbol: size}
+                overflows = size > present and not all(limit.holds(moved) for limit in limits)
+                if 0 <= size <= symbol.high and not overflows and self._is_modest(moved):
                     distance = abs(math.log((size + 1) / (present + 1)))
                     found.append(((size != 1, size != 0, distance), moved))
         return [moved for _, moved in sorted(found, key=lambda pair: pair[0])]
