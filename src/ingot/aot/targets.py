@@ -29,7 +29,7 @@ _TRIPLE = re.compile(
     r"|wasm32-(?:unknown-)?(?:unknown|wasi(?:p\d)?|emscripten)",
     re.ASCII,
 )
-_DEFAULT_CPUS = {"x86_64": ("x86-64-v4", "x86-64-v3", "x86-64")}
+_DEFAULT_CPUS: dict[str, tuple[str, ...]] = {"x86_64": ("x86-64-v4", "x86-64-v3", "x86-64")}
 _LEVEL2_BYTES_WITH_AVX512 = 1 << 20
 """Every server core with AVX-512 has at least this."""
 
