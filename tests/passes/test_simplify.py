@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from rewritten import ADD, assert_keeps, assert_rewrites, names, noise, parse
+from rewritten import ADD, assert_keeps, assert_rewrites, names, noise, parse, traced
 
 import ingot
 from ingot import hlo
+from ingot.lib.indexing import overwrite, scatter_rows
 from ingot.passes.simplify import simplify
 
 X = "x = f32[2,6] parameter(0);"
@@ -135,3 +136,17 @@ def test_a_scatter_with_empty_index_vectors_still_updates():
     x, y = noise((2,), (3, 2))
     (result,) = ingot.compile(before, cache_dir="")(x, y, np.zeros((3, 0), "int32"))
     np.testing.assert_allclose(result, x + y.sum(0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("combiner", [hlo.add, hlo.maximum, overwrite])
+@pytest.mark.parametrize(("length", "is_rewritten"), [(5000, True), (20, False)])
+def test_a_scatter_of_few_rows_into_a_constant_becomes_a_gather(combiner, length, is_rewritten):
+    def spread(rows, updates):
+        return scatter_rows(hlo.full([length, 16], 0.5, hlo.f32), rows, updates, combiner)
+
+    rows = np.array([[3, -1, 3, 0], [length, length - 1, 3, 2**40]])
+    before = traced(spread, rows, updates := noise((2, 4, 16))[0])
+    after = simplify(before)
+    assert ("gather" in names(after)) == is_rewritten
+    wanted = hlo.interpret(before, rows, updates)
+    np.testing.assert_array_equal(ingot.compile(after, cache_dir="")(rows, updates)[0], wanted)
