@@ -87,3 +87,21 @@ def test_a_very_long_list_is_written_and_stacked(turns):
         return tf.while_loop(lambda at, _: at < min(turns, 99_999), write, (0, items))[1].stack()
 
     assert_matches(run, np.array([1, 2], np.float32))
+
+
+def test_the_gradient_of_a_loops_reads_adds_one_row_in_each_iteration(compilations):
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            rows = tf.TensorArray(tf.float32, 40).unstack(x)
+
+            def step(at, total):
+                return at + 1, tf.tanh(total + rows.read(at // 2))
+
+            total = tf.while_loop(lambda at, _: at < 40, step, (0, tf.zeros(3)))[1]
+        return tape.gradient(total, x)
+
+    assert_matches(gradient, floats(40, 3))
+    loops = [op for x in compilations for op in x.computation.ops if op.name == "while"]
+    sums = {op.shape for loop in loops for op in loop.body.ops if op.name == "add"}
+    assert (1, 3) in sums and (40, 3) not in sums

@@ -378,5 +378,18 @@ def _add(context: Context, first: Any, second: Any) -> Any:
         return _holding(first, [_add(context, *pair) for pair in pairs])
     if left.hold is None and right.hold is not None:
         left, right = right, left
-    buffer = _add(context, left.buffer, right.with_capacity(left.capacity).buffer)
+    buffer = _add_buffers(left.buffer, right.with_capacity(left.capacity).buffer)
     return replace(left, buffer=buffer, repeated=None)
+
+
+def _add_buffers(first: Value | None, second: Value | None) -> Value | None:
+    """The gradient of a read has one element set. Adding the rest would make a loop quadratic."""
+    if first is None or second is None:
+        return second if first is None else first
+    for total, term in (first, second), (second, first):
+        if isinstance(term, ops.DynamicUpdateSlice) and total.type == term.type:
+            rest = hlo.literal_of(term.operand)
+            if rest is not None and not rest.any():
+                old = hlo.dynamic_slice(total, term.starts, term.update.shape)
+                return hlo.dynamic_update_slice(total, old + term.update, term.starts)
+    return first + second
