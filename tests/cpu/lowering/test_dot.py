@@ -105,3 +105,13 @@ def test_a_convolution_of_halves_may_take_winograds_form():
     x, kernel = noise((1, 24, 24, 48), (3, 3, 48, 48), dtype=np.float16)
     sites = compiled_for(with_weights(layer, [x], [kernel])).kernels
     assert any(" mix(" in op for site in sites for op in site.ops)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_few_rows_are_transposed_rather_than_a_large_matrix(cpu, batch):
+    x, matrix = noise((*batch, 32, 150), (*batch, 203, 150))
+    product = traced(lambda x, matrix: x @ hlo.move_axis(matrix, -1, -2), x, matrix)
+    assert_matches_interpreter(product, [x, matrix], cpu=cpu)
+    written = [type.size for site in compiled_for(product, cpu).kernels for type in site.outputs]
+    assert max(written) < matrix.size / 2

@@ -80,6 +80,8 @@ class _Contraction:
         if self.depth <= 4 or (is_vector_shared and (self.height == 1 or self._has_batch_last())):
             return self._sum(*map(self._along_the_result, (self.rows, self.columns)))
         label = self.column_labels[-1]
+        if self._is_better_transposed(label):
+            return self._transposed()
         if self._is_streamed():
             panel = self._panel(self.columns.size([label]), is_single=False)
             return self._in_slices(panel, self._capacity(panel) // 2)
@@ -105,6 +107,26 @@ class _Contraction:
         label, sides = self.kept[-1], (self.rows, self.columns)
         is_dense = all(label in x.labels and x.stride(label) == 1 for x in sides)
         return is_dense and self.width < self.lanes
+
+    def _is_better_transposed(self, label: Label) -> bool:
+        """Whether packing would transpose far more than the rows and the result together hold.
+
+        That is so for the gradient of a dense layer's input, where the weights change in each call.
+        """
+        columns, run = self.columns, self.rows.size(self.row_labels[-1:])
+        if columns.is_fixed or columns.is_derived or columns.value.dtype is not self.dtype:
+            return False
+        if not is_static(run) or run % (2 * self.lanes):
+            return False
+        is_smaller = 2 * self.height * (self.depth + self.width) <= self.depth * self.width
+        return is_smaller and columns.stride(label) != 1 and columns.stride(self.summed[-1]) == 1
+
+    def _transposed(self) -> Value:
+        """Run the lanes along the rows."""
+        kept = [x for x in self.kept if x not in self.row_labels] + self.row_labels
+        lhs, rhs = self._in_order(self.rows, self.columns)
+        result = contract(lhs, rhs, kept, self.dtype, self.target, self.product)
+        return hlo.transpose(result, map(kept.index, self.kept))
 
     def _along_the_result(self, factor: Factor) -> Factor:
         """Keep a fixed factor with the result's last axis last, since the lanes run along it."""
