@@ -99,3 +99,14 @@ def test_a_loop_reads_rows_of_an_array_without_copying_more_than_those(is_padded
     arrays = [*noise((500, 100)), np.int32(77)]
     assert compiled_for(traced(run, *arrays)).workspace_bytes < most_bytes
     assert_matches_interpreter(traced(run, *arrays), arrays)
+
+
+def test_a_stack_of_gathers_is_not_computed_whole_for_each_of_its_rows():
+    def stacked(table, indices):
+        return hlo.exp(hlo.stack([hlo.take(table * n, indices + n) + 1 for n in range(2, 6)]))
+
+    arrays = [*noise((300,)), np.arange(200, dtype=np.int32)]
+    computation = traced(stacked, *arrays)
+    sites = compiled_for(computation).kernels
+    assert not any(" concatenate(" in (text := str(x.ops)) and " gather(" in text for x in sites)
+    assert_matches_interpreter(computation, arrays)

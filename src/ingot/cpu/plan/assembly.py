@@ -11,6 +11,7 @@ from ingot.hlo.sizes import at_most, hint
 
 _SMALL = 512
 """Arrays of fewer elements are put together in registers."""
+_DEEPEST_SEARCH = 6
 
 
 class Placement(NamedTuple):
@@ -20,8 +21,22 @@ class Placement(NamedTuple):
 
 def is_costly_to_fuse(op: Value) -> bool:
     """A fused concatenation may evaluate every part for every element."""
-    count = len(op.parts) if isinstance(op, ops.Concatenate) else 0
-    return count > 32 or (count > 8 and _is_large(op))
+    if not isinstance(op, ops.Concatenate):
+        return False
+    count = len(op.parts)
+    is_heavy = count > 8 or (count > 2 and _has_long_runs(op) and all(map(_gathers, op.parts)))
+    return count > 32 or (is_heavy and _is_large(op))
+
+
+def _has_long_runs(op: ops.Concatenate) -> bool:
+    return min(hint(math.prod(part.shape[op.dimension :])) for part in op.parts) >= 8
+
+
+def _gathers(op: Value, depth: int = _DEEPEST_SEARCH) -> bool:
+    """Whether a gather is among the last steps that make `op`."""
+    if depth and isinstance(op, ops.Elementwise | ops.Reshape | ops.Transpose):
+        return any(_gathers(operand, depth - 1) for operand in op.operands)
+    return isinstance(op, ops.Gather)
 
 
 def _is_large(op: Value) -> bool:
@@ -31,9 +46,8 @@ def _is_large(op: Value) -> bool:
 def is_assembled(op: Value) -> bool:
     """Whether `op`, given that it is stored, is best made by storing its parts inside it."""
     match op:
-        case ops.Concatenate(parts, axis):
-            shortest_run = min(hint(math.prod(part.shape[axis:])) for part in parts)
-            return is_costly_to_fuse(op) or (_is_large(op) and shortest_run >= 8)
+        case ops.Concatenate():
+            return is_costly_to_fuse(op) or (_is_large(op) and _has_long_runs(op))
         case ops.Pad(_, _, padding):
             only_grows = all(at_most(0, a) and at_most(0, b) and not gap for a, b, gap in padding)
             return only_grows and _is_large(op)
