@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import ingot
+from ingot.api.jit.mirrors import Mirrors
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.standard_normal((22, 4), np.float32), RANDOM.integers(3, size=22)
@@ -84,6 +85,40 @@ def test_callbacks_see_and_change_the_model_between_steps(library, compilations)
 
     assert_acts_alike(lambda: build(library, optimiser="sgd"), use, compilations)
     assert len(compilations) == 1
+
+
+@slow
+def test_variables_are_looked_at_once_an_epoch_unless_the_users_code_runs_between_steps(
+    library, compilations, monkeypatch
+):
+    looks, prepare = [], Mirrors.prepare
+    monkeypatch.setattr(Mirrors, "prepare", lambda self: looks.append(1) or prepare(self))
+    counts = []
+
+    def use(model):
+        kept = []
+
+        def meddle(number, logs):
+            kept.append(tf.identity(model.weights[0]))
+            model.weights[1].assign(model.weights[1] + 0.5)
+
+        def batches():
+            while True:
+                yield X[:2], Y[:2]
+
+        hooked = library.callbacks.LambdaCallback
+        for data, options in [
+            ((X, Y), {"callbacks": [hooked(on_epoch_begin=meddle, on_epoch_end=meddle)]}),
+            ((X, Y), {"callbacks": [hooked(on_train_batch_begin=meddle)]}),
+            ((batches(),), {}),
+        ]:
+            looks.clear()
+            fit(model, *data, batch_size=2 if data[1:] else None, steps_per_epoch=3, **options)
+            counts.append(len(looks))
+        return kept
+
+    assert_acts_alike(lambda: build(library, optimiser="sgd"), use, compilations)
+    assert counts[:3] == [2, 6, 6]
 
 
 @slow

@@ -27,16 +27,17 @@ def enable(
     This may come before or after `model.compile`. It is not saved or copied with the model.
     """
     _require_model(model)
-    from ingot.keras.steps import function_makers
+    from ingot.keras.steps import stand_ins
 
     disable(model)
-    vars(model).update(function_makers(model, _STAGES, Options(threads, cpu, cache_dir)))
+    vars(model).update(stand_ins(model, _STAGES, Options(threads, cpu, cache_dir)))
     return model
 
 
 def disable(model: Model) -> Model:
     """Leave a model's steps to TensorFlow again, and return it."""
     _require_model(model)
+    vars(model).pop("fit", None)
     for stage in _STAGES:
         vars(model).pop(f"make_{stage}_function", None)
         setattr(model, f"{stage}_function", None)

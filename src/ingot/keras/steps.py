@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from ingot.api.jit.eager import elements_of, is_taping
 from ingot.api.jit.function import Jitted, Tracing, require_tensorflow_backend
 from ingot.api.jit.traces import with_hint
 from ingot.errors import UnsupportedError
+from ingot.keras.streaks import Streak, fit_with
 from ingot.runtime.options import Options
 
 _HINT = (
@@ -24,8 +27,8 @@ _HINT = (
 )
 
 
-def function_makers(model: Any, stages: Sequence[str], options: Options) -> dict[str, Any]:
-    """Stand-ins for the model's `make_..._function` methods, by name."""
+def stand_ins(model: Any, stages: Sequence[str], options: Options) -> dict[str, Any]:
+    """For the model's `fit` and its `make_..._function` methods, by name."""
     require_tensorflow_backend(model)
     _require_one_device(model)
     for name in (f"make_{stage}_function" for stage in stages):
@@ -34,10 +37,14 @@ def function_makers(model: Any, stages: Sequence[str], options: Options) -> dict
                 f"{type(model).__name__} has its own {name}, which ingot would replace; put"
                 " ingot.jit on the step inside it"
             )
-    return {
-        f"make_{stage}_function": functools.partial(_make_function, model, stage, options)
+    streak = Streak()
+    methods: dict[str, Any] = {
+        f"make_{stage}_function": functools.partial(_make_function, model, stage, options, streak)
         for stage in stages
     }
+    if (package := _package_of(type(model).fit)) in _STEPS:
+        methods["fit"] = fit_with(streak, model, sys.modules[package])
+    return methods
 
 
 def _package_of(method: Any) -> str:
@@ -49,12 +56,14 @@ def _require_one_device(model: Any) -> None:
         raise UnsupportedError("ingot runs a step on one device, so it cannot use tf.distribute")
 
 
-def _make_function(model: Any, stage: str, options: Options, force: bool = False) -> Any:
+def _make_function(
+    model: Any, stage: str, options: Options, streak: Streak, force: bool = False
+) -> Any:
     original, attribute = getattr(type(model), f"make_{stage}_function"), f"{stage}_function"
     if model.run_eagerly or tf.config.functions_run_eagerly():
         return original(model, force=force)
     if force or getattr(model, attribute) is None:
-        steps = _STEPS[_package_of(original)](model, stage, options)
+        steps = _STEPS[_package_of(original)](model, stage, options, streak)
         setattr(model, attribute, steps.predict if stage == "predict" else steps.run)
     return getattr(model, attribute)
 
@@ -64,8 +73,8 @@ class _Steps:
 
     uses_autograph = False
 
-    def __init__(self, model: Any, stage: str, options: Options) -> None:
-        self.model, self.stage = model, stage
+    def __init__(self, model: Any, stage: str, options: Options, streak: Streak) -> None:
+        self.model, self.stage, self._streak = model, stage, streak
         traced = tf.function(self.step, autograph=self.uses_autograph)
         self._compiled = Jitted(traced, options, Tracing(reduce_retracing=True))
 
@@ -74,24 +83,30 @@ class _Steps:
 
     def run(self, iterator: Iterator[Any]) -> Any:
         """Gives the last step's logs."""
-        return self._run_each(self.take(iterator))[-1]
+        return self._run_each(self.take(iterator), iterator)[-1]
 
     def predict(self, batches: Any) -> Any:
         """Gives the outputs of all the steps, joined."""
-        first, *rest = self._run_each(batches)
+        first, *rest = self._run_each(batches, object())
         return tf.nest.map_structure(_concatenate, first, *rest) if rest else first
 
     def take(self, iterator: Iterator[Any]) -> Iterator[Any]:
-        return itertools.islice(iterator, self.model.steps_per_execution)
+        return itertools.islice(elements_of(iterator), self.model.steps_per_execution)
 
-    def _run_each(self, batches: Iterable[Any]) -> list[Any]:
+    def _run_each(self, batches: Iterable[Any], source: object) -> list[Any]:
         try:
-            results = [self._compiled(_without_optionals(batch)) for batch in batches]
+            results = [self._run_one(_without_optionals(batch), source) for batch in batches]
         except UnsupportedError as error:
             raise with_hint(error, _HINT) from None
         if not results:
             raise StopIteration  # This is how Keras learns that the data has run out.
         return results
+
+    def _run_one(self, batch: Any, source: object) -> Any:
+        if not tf.executing_eagerly() or is_taping():
+            return self._compiled(batch)
+        trace, arrays = self._compiled.trace_for((batch,), {})
+        return trace(arrays, is_undisturbed=self._streak.extends(source, trace))
 
 
 class _LegacySteps(_Steps):
@@ -109,7 +124,7 @@ class _LegacySteps(_Steps):
 
     def take(self, iterator: Iterator[Any]) -> Iterator[Any]:
         count = self.model._steps_per_execution
-        return itertools.islice(iterator, 1 if count is None else int(count.numpy()))
+        return itertools.islice(elements_of(iterator), 1 if count is None else int(count.numpy()))
 
 
 _STEPS = {"keras": _Steps, "tf_keras": _LegacySteps}

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.framework import auto_control_deps_utils
 from tensorflow.python.framework.ops import EagerTensor
@@ -32,10 +35,6 @@ def view_of(tensor: Any) -> np.ndarray:
         return np.asarray(tensor)
     except ValueError:
         return to_array(tensor)
-
-
-def address_of(tensor: Any) -> int:
-    return view_of(tensor).ctypes.data
 
 
 def to_tensor(array: np.ndarray) -> Any:
@@ -74,6 +73,23 @@ def writer_of(variables: Sequence[Any]) -> Callable[[list[Any]], object]:
     return lambda values: execute.quick_execute(
         traced().name, 0, values + handles, on_this_thread, context.context()
     )
+
+
+def elements_of(iterator: Iterator[Any]) -> Iterator[Any]:
+    """A dataset's `next` makes a new executor each time, which only asynchronous mode needs."""
+    if type(iterator) is not OwnedIterator or context.is_async():
+        return iterator
+    types, shapes = iterator._flat_output_types, iterator._flat_output_shapes
+
+    def elements() -> Iterator[Any]:
+        with suppress(tf.errors.OutOfRangeError):
+            while True:
+                parts = tf.raw_ops.IteratorGetNext(
+                    iterator=iterator._iterator_resource, output_types=types, output_shapes=shapes
+                )
+                yield structure.from_compatible_tensor_list(iterator.element_spec, parts)
+
+    return elements()
 
 
 def only_read_inputs(graph: Any) -> set[str]:

@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -62,12 +62,18 @@ class Jitted:
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         if not tf.executing_eagerly() or eager.is_taping():
             return self._leave_to_tensorflow(positional, named)
+        trace, arrays = self.trace_for(positional, named)
+        return trace(arrays)
+
+    def trace_for(
+        self, positional: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Trace, list[np.ndarray]]:
+        """The trace that serves a call, and the arrays to give it."""
         call = self._signature.convert(positional, named)
         arrays: list[np.ndarray] = []
         pattern = arguments.split(call, arrays)
         key = pattern, *[(array.dtype, array.shape) for array in arrays]
-        trace = self._by_shapes.get(key) or self._find_trace(key, pattern, call)
-        return trace(arrays)
+        return self._by_shapes.get(key) or self._find_trace(key, pattern, call), arrays
 
     def _leave_to_tensorflow(self, positional: Sequence[Any], named: dict[str, Any]) -> Any:
         """A graph or a tape that is being recorded must see the ops."""

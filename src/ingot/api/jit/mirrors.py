@@ -51,6 +51,13 @@ class Mirror:
         self._loans = []
         self.variable.move_to(self._read())
 
+    def has_lost(self, tensor: Any) -> bool:
+        """Whether the original, which was just read as `tensor`, has moved to other memory."""
+        view, storage = eager.view_of(tensor), self.variable.storage
+        if storage.flags.writeable:  # Nothing as large can overlap its own memory only in part.
+            return not np.may_share_memory(view, storage)
+        return memory.address_of(view) != self.variable.address.value
+
     def new_loan(self) -> Any:
         """A tensor over the memory, to assign to the original."""
         view = self.variable.storage.view()
@@ -97,9 +104,8 @@ class Mirrors:
         if not self._used:
             return []
         with _lock:
-            for mirror, address in zip(self._used, [*map(eager.address_of, self._read())]):
-                if address != mirror.variable.address.value:
-                    mirror.borrow()
+            for mirror in [x for x, tensor in zip(self._used, self._read()) if x.has_lost(tensor)]:
+                mirror.borrow()
             if self._written:
                 self._assign([mirror.new_loan() for mirror in self._written])
             return [x for x in self._written if not (x.is_writable() or x.make_writable())]

@@ -45,6 +45,7 @@ class Trace:
         only_read = eager.only_read_inputs(graph)
         written = [mirror for name, mirror in mirrors.items() if name not in only_read]
         self._mirrors = Mirrors(mirrors.values(), written)
+        self._unshared: list[Mirror] = []
 
         feeds = [tensor.name for tensor in concrete.inputs[:count]]
         fetches = [tensor.name for tensor in concrete.outputs]
@@ -62,11 +63,14 @@ class Trace:
         """Make general code from the first call on, since the open sizes have varied already."""
         self._function.entry.open_sizes.has_varied = True
 
-    def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
+    def __call__(self, arrays: Sequence[np.ndarray], is_undisturbed: bool = False) -> Any:
+        """`is_undisturbed` promises that nothing has used the variables since its last call."""
         if self._store.node_states and self._seeding is not eager.seeding():
             self._seeding = eager.seeding()
             self._store.restart_nodes(list(self._store.node_states))
-        unshared = self._mirrors.prepare()
+        if not is_undisturbed:
+            self._unshared = self._mirrors.prepare()
+        unshared = self._unshared
         try:
             results = map(eager.to_tensor, self._function(*arrays))
         finally:  # Ctrl-C may come after the variables have been written.
