@@ -12,7 +12,7 @@ from keras import layers
 
 import ingot
 
-EPOCHS, STEPS, CLASSES = 4, 50, 10
+EPOCHS, BATCH, CLASSES = 3, 32, 10
 random = np.random.default_rng(0)
 
 
@@ -47,7 +47,8 @@ def transformer():
     return keras.Model(tokens, layers.Dense(CLASSES)(layers.GlobalAveragePooling1D()(x)))
 
 
-MODELS = [perceptron, wide_perceptron, convolutional, recurrent, transformer]
+STEPS = {perceptron: 600, wide_perceptron: 200, convolutional: 120, recurrent: 60, transformer: 30}
+"""In an epoch."""
 
 
 def data_for(model, rows):
@@ -59,29 +60,30 @@ def data_for(model, rows):
 
 
 def fit(model, data, jit_compile):
-    """The first epoch's seconds, the best later epoch's seconds a step, and the last loss."""
+    """The first epoch's seconds, the best later epoch's, and the last loss."""
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(3e-4), loss, metrics=["accuracy"], jit_compile=jit_compile)
     ends = [time.perf_counter()]
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
     history = model.fit(
-        *data, batch_size=32, epochs=EPOCHS, shuffle=False, callbacks=[clock], verbose=0
+        *data, batch_size=BATCH, epochs=EPOCHS, shuffle=False, callbacks=[clock], verbose=0
     )
     first, *later = np.diff(ends)
-    return first, min(later) / STEPS, history.history["loss"][-1]
+    return first, min(later), history.history["loss"][-1]
 
 
 def main():
     print("| Model | TensorFlow, ms | XLA, ms | Ingot, ms | Ratio | First epoch, s | Last loss |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for make in (x for x in MODELS if x.__name__ in sys.argv[1:] or not sys.argv[1:]):
+    for make in (x for x in STEPS if x.__name__ in sys.argv[1:] or not sys.argv[1:]):
         models = [make() for _ in range(3)]
         for model in models:
             model.set_weights(models[0].get_weights())
         ingot.keras.enable(models[2], cache_dir="")
-        data = data_for(models[0], 32 * STEPS)
+        data = data_for(models[0], BATCH * STEPS[make])
         runs = [fit(model, data, model is models[1]) for model in models]
-        firsts, steps, losses = zip(*runs)
+        firsts, epochs, losses = zip(*runs)
+        steps = np.array(epochs) / STEPS[make]
         cells = [
             make.__name__,
             *(f"{step * 1e3:.2f}" for step in steps),
