@@ -61,3 +61,24 @@ def test_it_explains_the_parts_of_ragged_and_sparse_inputs(ingot, saved):
         "sparse_1": "sparse values",
         "sparse_2": "sparse dense shape",
     }
+
+
+def test_it_says_that_open_sizes_stay_general(ingot, saved):
+    specs = [tf.TensorSpec([None, None, 4], name=name) for name in "xy"]
+    model = saved(lambda x, y: tf.nn.softmax(tf.matmul(x, y, transpose_b=True)) @ x, *specs)
+    signature = only_signature(ingot("inspect", model, "--json"))
+    assert (signature["status"], signature["open_sizes"]["general"]) == ("compiles", True)
+    assert "Its open sizes stay general" in ingot("inspect", model)
+
+
+def test_it_names_the_node_that_fixes_a_size(ingot, saved):
+    def spectrum(x, window):
+        return tf.abs(tf.signal.fft(tf.cast(x * window, tf.complex64), name="transform"))
+
+    specs = tf.TensorSpec([None, None], name="x"), tf.TensorSpec([None, None], name="window")
+    found = only_signature(ingot("inspect", model := saved(spectrum, *specs), "--json"))
+    fixers = {(x["input"], x["axis"]): x["fixed_by"] for x in found["open_sizes"]["sizes"]}
+    node = "node 'transform' (FFT)"
+    assert fixers == {("x", 0): None, ("x", 1): node, ("window", 0): None, ("window", 1): node}
+    assert found["open_sizes"]["general"] is False
+    assert f"Dimension 1 of x is fixed by {node}" in ingot("inspect", model)

@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -190,6 +190,15 @@ class _Passed(Input):
         return np.asarray(value, order="C")
 
 
+class Trial(NamedTuple):
+    """An attempt to translate for symbolic sizes."""
+
+    plan: Plan
+    guards: Guards
+    translation: Translation | None
+    failure: Error | None
+
+
 class Entry:
     """What to feed, fetch and run. Calling it with arrays gives code for their types."""
 
@@ -310,22 +319,28 @@ class Entry:
                 return plan
         return None
 
+    def trials(self, signature: Signature) -> Iterator[Trial]:
+        """Translate for symbolic sizes, and again with what each attempt has learnt built in."""
+        from ingot.hlo.sizes import Guards
+
+        for _ in range(_MOST_REFINEMENTS):
+            plan, guards = self.plan(signature), Guards(signature.example)
+            try:
+                trial = Trial(plan, guards, plan.probe(guards), None)
+            except Error as error:  # It may have mistaken equal sizes for different ones.
+                trial = Trial(plan, guards, None, error)
+            yield trial
+            if (refined := signature.refined(guards.conditions)) is None:
+                return
+            signature = refined
+
     def _general(self, arrays: Sequence[np.ndarray], opening: Opening) -> Specialisation | None:
         """Code for symbolic sizes, unless that would not serve this call."""
         from ingot.api.generalising import Signature
-        from ingot.hlo.sizes import Guards, bind_symbols, is_static
+        from ingot.hlo.sizes import bind_symbols, is_static
 
         names = [port.name for port in self.open_sizes.inputs]
-        signature = Signature.of(arrays, names, opening)
-        for _ in range(_MOST_REFINEMENTS):
-            plan, guards, failure = self.plan(signature), Guards(signature.example), None
-            try:
-                translation = plan.probe(guards)
-            except Error as error:  # It may have mistaken equal sizes for different ones.
-                translation, failure = None, error
-            if (refined := signature.refined(guards.conditions)) is None:
-                break
-            signature = refined
+        *_, (plan, guards, translation, failure) = self.trials(Signature.of(arrays, names, opening))
         signature = plan.signature
         shapes = [(type.shape, array.shape) for type, array in zip(signature.types, arrays)]
         actual = bind_symbols(shapes)

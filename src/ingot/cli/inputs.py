@@ -147,9 +147,15 @@ def sample_inputs(
 
 
 def complete(
-    ports: Sequence[Input], given: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]
+    ports: Sequence[Input],
+    given: Mapping[str, np.ndarray],
+    shapes: Mapping[str, tuple[int, ...]],
+    guesses: Sequence[int] = (),
 ) -> dict[str, np.ndarray]:
-    """An open first size is taken to be the batch, which is as in the other inputs or else 1."""
+    """An open first size is taken to be the batch, which is as in the other inputs or else 1.
+
+    Other open sizes are refused, unless there are `guesses` for the later axes.
+    """
     import numpy as np
 
     from ingot.cli.files.arrays import make_up
@@ -162,15 +168,16 @@ def complete(
         if port.name in given or (port.default is not None and port.name not in shapes):
             arrays[port.name] = port.convert(given.get(port.name, port.default))
         else:
-            shape = shapes[port.name] if port.name in shapes else _guess_shape(port, batch)
+            shape = shapes[port.name] if port.name in shapes else _guess_shape(port, batch, guesses)
             arrays[port.name] = port.convert(make_up(random, port.numpy_dtype, shape))
     return arrays
 
 
-def _guess_shape(port: Input, batch: int) -> tuple[int, ...]:
-    if port.shape is None or None in port.shape[1:]:
+def _guess_shape(port: Input, batch: int, guesses: Sequence[int]) -> tuple[int, ...]:
+    if port.shape is None or (None in port.shape[1:] and not guesses):
         raise Error(
             f"the input {port.name!r} is {output.tensor_type(port.numpy_dtype, port.shape)};"
             " give its sizes with --shape"
         )
-    return tuple(batch if size is None else size for size in port.shape)
+    guessed = itertools.chain([batch], itertools.cycle(guesses or [0]))
+    return tuple(guess if size is None else size for size, guess in zip(port.shape, guessed))

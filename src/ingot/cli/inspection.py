@@ -6,6 +6,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ingot.api.generalising import Signature
 from ingot.api.graphs import load_graph
 from ingot.api.models import Model
 from ingot.cli import inputs, output
+from ingot.cli.generality import describe_open_sizes
 from ingot.cli.models import Choice
 from ingot.errors import Error, UnsupportedError
 from ingot.runtime.options import Options
@@ -27,6 +29,8 @@ from ingot.tf.graph.library import Graph
 
 _LEAST_WEIGHT = 16
 """A constant with fewer elements is more likely to be a shape or an axis."""
+_TRIAL_SIZES = ((64, 96, 128), (64,), (256,), (16,), (16_000,))
+"""What open sizes are taken to be, by axis, until the model accepts them."""
 
 
 def inspect(choice: Choice, shapes: Sequence[str], step: Callable[[str], None]) -> dict[str, Any]:
@@ -119,33 +123,42 @@ def _constants(graph: Graph) -> dict[str, Any]:
     return found
 
 
-def _verdict(load: Callable[[], GraphFunction], shapes: Sequence[str]) -> dict[str, str]:
+def _verdict(load: Callable[[], GraphFunction], shapes: Sequence[str]) -> dict[str, Any]:
     try:
         function = load()
         _ = function.entry.body
     except Error as error:
         return _refusal(error, "")
-    given = inputs.read_shapes(function.inputs, shapes)
+    given, ports = inputs.read_shapes(function.inputs, shapes), function.inputs
     try:
-        arrays = inputs.complete(function.inputs, {}, given)
+        return _verdict_for(function, inputs.complete(ports, {}, given))
     except Error as error:
-        if given.keys() >= {port.name for port in function.inputs}:
+        if given.keys() >= {port.name for port in ports}:
             raise
-        return {"status": "supported", "verdict": f"Every op is supported. To go further: {error}."}
+        advice = f"Every op is supported. To go further: {error}."
+    for sizes in _TRIAL_SIZES if all(x.shape is not None or x.name in given for x in ports) else ():
+        with suppress(Error):
+            verdict = _verdict_for(function, inputs.complete(ports, {}, given, sizes))
+            if verdict["status"] in ("compiles", "staged"):
+                return verdict
+    return {"status": "supported", "verdict": advice}
 
+
+def _verdict_for(function: GraphFunction, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     sizes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
     context = f" for {sizes}" if 0 < len(arrays) <= 3 else ""
     try:
         translation = function.entry.plan(Signature.of([*arrays.values()])).probe()
     except Error as error:
         return _refusal(error, context)
+    found: dict[str, Any] = {"open_sizes": describe_open_sizes(function, [*arrays.values()])}
     if translation is None:
-        return {
+        return found | {
             "status": "staged",
             "verdict": "Every op is supported. It runs in stages, because it has strings or sizes"
             " that depend on values.",
         }
-    return {"status": "compiles", "verdict": f"It compiles to one program{context}."}
+    return found | {"status": "compiles", "verdict": f"It compiles to one program{context}."}
 
 
 def _refusal(error: Error, context: str) -> dict[str, str]:

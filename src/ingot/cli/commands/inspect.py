@@ -73,7 +73,32 @@ def _show_signature(name: str, signature: Mapping[str, Any], is_graph: bool) -> 
             f"Results depend on random numbers, drawn at {listed}. If that is dropout or noise,"
             " export the model again with training=False."
         )
-    output.show("  " + signature["verdict"].replace("\n", "\n  ") + "\n")
+    output.show("  " + signature["verdict"].replace("\n", "\n  "))
+    if open_sizes := signature.get("open_sizes"):
+        _show_open_sizes(open_sizes)
+    output.show()
+
+
+def _show_open_sizes(found: Mapping[str, Any]) -> None:
+    if found["failure"]:
+        output.show_wrapped(f"Each new shape compiles again, because: {found['failure']}")
+        return
+    if found["general"]:
+        output.show("  Its open sizes stay general, so new shapes share code.")
+    elif found["general"] is None:
+        output.show("  Its open sizes stay general in the first stage. The rest depends on data.")
+    for size in found["sizes"]:
+        place = f"Dimension {size['axis']} of {size['input']}"
+        if size["size"] is None:
+            output.show_wrapped(
+                f"{place} is fixed by {size['fixed_by']}, so each new size compiles again."
+            )
+    if found["conditions"]:
+        sizes = (x for x in found["sizes"] if x["size"] == x["name"])
+        legend = ", ".join(f"{x['name']} is dimension {x['axis']} of {x['input']}" for x in sizes)
+        output.show_wrapped(f"Other code is needed unless these hold, where {legend}:")
+        rows = [(f"    {x['condition']}", f"for {x['node']}") for x in found["conditions"]]
+        output.show_table((), rows[:_MOST_SHOWN])
 
 
 def _show_weights(weights: Mapping[str, Any], shows_all: bool) -> None:
