@@ -100,3 +100,19 @@ def test_the_page_works_in_a_browser(ingot, graph):
         page.locator("section:visible").get_by_text("All kernels").click()
         assert page.locator("section:visible").get_attribute("id") == "overview"
         assert [event.url for event in events] == [address]
+
+
+def test_every_command_takes_open_sizes_and_counts_that_depend_on_data(ingot, saved):
+    import tensorflow as tf
+
+    def positives(x):
+        return {"kept": tf.exp(tf.boolean_mask(x, tf.reduce_sum(x, 1) > 1)) @ tf.transpose(x)}
+
+    model = saved(positives, tf.TensorSpec([None, None], name="x"))
+    assert "--shape" in ingot("profile", model, code=2)
+    words = model, "--shape", "7,3"
+    assert ingot("check", *words, "--json")["agrees"]
+    assert ingot("bench", *words, "--alone", "--seconds", 0, "--json")["seconds"]["ingot"]["calls"]
+    for command in "profile", "explain":
+        assert "kernel" in ingot(command, *words, "--seconds", 0)
+        assert ingot(command, *words, "--seconds", 0, "--json")["kernels"]

@@ -34,7 +34,7 @@ class Profile:
     seconds: float
     """For one call, with the cost of reading the counter."""
     kernels: list[tuple[abi.KernelSite, float]]
-    """Each kernel in program order, with its seconds in one call."""
+    """Each kernel in program order, with its seconds in one call. A count is at its bound."""
     workspace_bytes: int
     module: Module
 
@@ -102,9 +102,14 @@ def profile(
         runs.append(counters.copy())
     *counted, (whole, _) = np.median(runs, axis=0).reshape(-1, 2)
     tick = _seconds_per_tick(options)
+
+    def sized(types: Sequence[hlo.ArrayType]) -> tuple[hlo.ArrayType, ...]:
+        return tuple(replace(x, shape=tuple(map(most, x.shape))) for x in types)
+
+    sites = [replace(x, inputs=sized(x.inputs), outputs=sized(x.outputs)) for x in compiled.kernels]
     kernels = [
         (replace(site, runs=float(count)), float(ticks * tick))
-        for site, (ticks, count) in zip(compiled.kernels, counted)
+        for site, (ticks, count) in zip(sites, counted)
     ]
     return Profile(float(whole * tick), kernels, len(workspace), modules[0])
 
