@@ -16,7 +16,7 @@ import tempfile
 import time
 
 PHASES = [
-    *("reading", "translating", "optimising", "lowering", "emitting"),
+    *("reading", "translating", "optimising", "lowering", "planning", "emitting"),
     *("preparing weights", "assembling", "storing"),
 ]
 

@@ -98,6 +98,7 @@ class Report:
     """The median time of an ordinary call, with no counters in the code."""
     rows: list[Row]
     modules: list[Module]
+    plans: list[str]
     """One for each stage."""
     workspace_bytes: int
     threads: int
@@ -180,8 +181,8 @@ def measure(
         profiles.append(profile(program, parameters, options, seconds / 2 / len(stages)))
         rows += _rows(profiles[-1], number, repeats, len(rows))
     workspace = max((each.workspace_bytes for each in profiles), default=0)
-    modules = [each.module for each in profiles]
-    return Report(whole, rows, modules, workspace, options.threads, options.target.cpu)
+    modules, plans = [each.module for each in profiles], [each.plan for each in profiles]
+    return Report(whole, rows, modules, plans, workspace, options.threads, options.target.cpu)
 
 
 def stages_run(

@@ -117,3 +117,5 @@ class Compiled:
     """What `measure` tests: the program's own guards, and any that compiling it added."""
     parts: tuple[bytes, ...] = ()
     """More objects to link with it, if it was compiled in parts. They export their functions."""
+    plan: str = ""
+    """In a timed build, the plan as text."""

@@ -26,12 +26,13 @@ from ingot.cpu.llvm.register import Register
 from ingot.cpu.lowering.lower import lower
 from ingot.cpu.lowering.precision import narrowing_for
 from ingot.cpu.plan.buffers import Destination
-from ingot.cpu.plan.steps import plan_computation
+from ingot.cpu.plan.listing import listing
+from ingot.cpu.plan.planner import Planner, Setting
+from ingot.cpu.plan.steps import Plan
 from ingot.cpu.target import SharedLayout, Target
 from ingot.hlo import Computation, Program, Size, s32, s64
 from ingot.hlo.sizes import Guards, Symbol, equal_only_if_proved, hint
 from ingot.passes.pipeline import optimise
-from ingot.passes.weights import Split
 from ingot.precision import FLOAT32, Precision
 
 
@@ -58,13 +59,19 @@ def compile_program(
     guards = Guards({x: example[x] if example else x.hint for x in given}, program.guards)
     parts = Background(assembler(target))
     module = PartedModule(target, lambda text: parts.add([text])) if meanwhile else Module(target)
-    unit = Unit(module, threads, is_timed, given)
+    planner = Planner(target, renames=not is_timed)
+    unit = Unit(module, planner, threads, is_timed, given)
     with progress.phase("optimising"), parts, guards.recording(), equal_only_if_proved():
         split = optimise(program, narrowing_for(precision, target))
         with progress.phase("lowering"):
             split = lower(split, target.sharing(layout), threads)
+        with progress.phase("planning"):
+            results = [Destination()] * len(program.result_types)
+            destinations = results + [Destination(number) for number in program.updates]
+            plan = planner.plan(split.main, destinations, Setting(threads), is_atomic=True)
         with progress.phase("emitting"):
-            workspace_bytes = _emit_program(unit, program, split, entry)
+            workspace_bytes = _emit_program(unit, program, plan, len(split.weights), entry)
+        plan_listing = listing(plan) if is_timed else ""
         is_general = given or program.has_result_sizes
         measure = f"{entry}_measure" if is_general else ""
         if measure:
@@ -92,10 +99,11 @@ def compile_program(
         measure=measure,
         guards=tuple(guards.conditions),
         parts=tuple(earlier),
+        plan=plan_listing,
     )
 
 
-def _emit_program(unit: Unit, program: Program, split: Split, entry: str) -> Size:
+def _emit_program(unit: Unit, program: Program, plan: Plan, weight_count: int, entry: str) -> Size:
     """Return the size of the workspace."""
     code = Code(unit.module, [None] * 7 + [s64], "i32")
     arguments, results, weights, workspace, pool, status, areas, pitch = code.parameters
@@ -108,15 +116,13 @@ def _emit_program(unit: Unit, program: Program, split: Split, entry: str) -> Siz
         return [entry_at(slot) for slot in range(count)]
 
     count = len(program.result_types)
-    parameters = table(arguments, len(program.parameter_types)) + table(weights, len(split.weights))
-    destinations = [Destination()] * count + [Destination(number) for number in program.updates]
-    plan = plan_computation(split.main, destinations, is_atomic=True)
+    parameters = table(arguments, len(program.parameter_types)) + table(weights, weight_count)
     arena = Arena(code, lambda: workspace, unit.given)
-    frame = Frame(unit, code, arena, pool, status, unit.threads, thread_areas=(areas, pitch))
+    frame = Frame(unit, code, arena, pool, status, unit.threads, plan, (areas, pitch))
     outputs = table(results, count) + [parameters[number] for number in program.updates]
     timing = counting_ticks(code, status, lambda: len(unit.kernels))
     with timing if unit.is_timed else nullcontext():
-        emit_computation(frame, plan, parameters, outputs, {})
+        emit_computation(frame, parameters, outputs, {})
     if program.has_result_sizes:
         write_sizes(code, table(results, count + 1)[-1](), dimensions(program.result_types))
     code.return_(code.constant(0, s32))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ingot.errors import Error
@@ -20,6 +20,8 @@ class Computation:
     root: Value
     effects: tuple[Value, ...] = ()
     """Checks, and ops that hold checks, in the order in which they run. They are never dead."""
+    is_rare: bool = False
+    """Whether it is a branch that hardly ever runs, so that nothing is spent on making it quick."""
 
     def __reduce__(self) -> tuple[Callable[..., Computation], tuple[object, ...]]:
         """Operands are pickled before their users, so a long chain needs no deep recursion."""
@@ -94,7 +96,7 @@ class Computation:
             return self
         effects = dict.fromkeys(new[effect] for effect in self.effects if new[effect].has_effect)
         parameters = tuple(new[parameter] for parameter in self.parameters)
-        return Computation(self.name, parameters, new[self.root], tuple(effects))
+        return replace(self, parameters=parameters, root=new[self.root], effects=tuple(effects))
 
 
 def _unpickle(_: list[Value], fields: tuple[Any, ...]) -> Computation:

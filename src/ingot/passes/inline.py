@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 from ingot import hlo
 from ingot.hlo import Computation, Value, ops
@@ -19,7 +20,7 @@ def inline(computation: Computation) -> Computation:
         if all(before is after for before, after in new.items()):
             return current
         effects = tuple(effect for old in current.effects for effect in brought[old])
-        return Computation(current.name, current.parameters, new[current.root], effects)
+        return replace(current, root=new[current.root], effects=effects)
 
     return inlined(computation)
 

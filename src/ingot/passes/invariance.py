@@ -14,7 +14,6 @@ from ingot.hlo.sizes import at_most, hint
 LARGEST_INLINE_CONSTANT = 1024
 """In bytes. A larger constant is a weight, which code reads through a pointer."""
 _LARGEST_EXPANSION = 1 << 24
-_RARE = "rare"
 _CHEAP = (
     ops.BitcastConvert,
     ops.Broadcast,
@@ -147,7 +146,7 @@ def with_parameters(
 ) -> Computation:
     """Give a computation new parameters, and replace some of its ops by values made of those."""
     *effects, root = copied([*computation.effects, computation.root], replaced)
-    return Computation(computation.name, tuple(parameters), root, tuple(effects))
+    return replace(computation, parameters=tuple(parameters), root=root, effects=tuple(effects))
 
 
 def copied(inner: Collection[Value], arguments: Mapping[Value, Value]) -> list[Value]:
@@ -157,15 +156,6 @@ def copied(inner: Collection[Value], arguments: Mapping[Value, Value]) -> list[V
         if op not in copies:
             copies[op] = op.with_operands([copies[x] for x in op.operands])
     return [copies[op] for op in inner]
-
-
-def rare(branch: Computation) -> Computation:
-    """Mark a branch that hardly ever runs, so that nothing is spent on making it quick."""
-    return replace(branch, name=_RARE)
-
-
-def is_rare(branch: Computation) -> bool:
-    return branch.name == _RARE
 
 
 def has_captures(op: Value) -> bool:
@@ -181,7 +171,7 @@ def fixed_parameters(op: Value, inner: Computation, invariants: Invariants) -> l
     """The parameters of a computation that `op` calls which stay the same for many of its runs."""
     captures = captures_of(op)
     pairs = zip(inner.parameters[len(inner.parameters) - len(captures) :], captures)
-    if is_rare(inner):
+    if inner.is_rare:
         return []
     return [x for x, capture in pairs if capture in invariants or isinstance(op, ops.While)]
 
@@ -189,4 +179,4 @@ def fixed_parameters(op: Value, inner: Computation, invariants: Invariants) -> l
 def tuple_of(computation: Computation) -> Computation:
     """The same computation, with a root that is a `Tuple` of arrays."""
     root = hlo.make_tuple(hlo.leaves(computation.root))
-    return Computation(computation.name, computation.parameters, root, computation.effects)
+    return replace(computation, root=root)

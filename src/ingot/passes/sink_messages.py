@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ingot import hlo
 from ingot.hlo import ArrayType, Computation, Value, ops, post_order
-from ingot.passes.invariance import copied, rare
+from ingot.passes.invariance import copied
 
 
 def sink_messages(computation: Computation) -> Computation:
@@ -55,7 +55,7 @@ def _on_failure(check: ops.Check, new: dict[Value, Value], captured: list[Value]
     nothing = hlo.make_tuple([])
     branches = (
         Computation("holds", parameters, nothing),
-        rare(Computation("fails", parameters, nothing, (failure,))),
+        Computation("fails", parameters, nothing, (failure,), is_rare=True),
     )
     result = ops.Conditional(new[check.ok], captures, branches)
     result.origin = check.origin

@@ -37,6 +37,7 @@ class Profile:
     """Each kernel in program order, with its seconds in one call. A count is at its bound."""
     workspace_bytes: int
     module: Module
+    plan: str
 
 
 def profile(
@@ -111,7 +112,7 @@ def profile(
         (replace(site, runs=float(count)), float(ticks * tick))
         for site, (ticks, count) in zip(sites, counted)
     ]
-    return Profile(float(whole * tick), kernels, len(workspace), modules[0])
+    return Profile(float(whole * tick), kernels, len(workspace), modules[0], compiled.plan)
 
 
 def _seconds_per_tick(options: Options) -> float:

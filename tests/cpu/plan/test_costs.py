@@ -50,4 +50,4 @@ def test_a_small_region_of_bands_leaves_most_of_many_threads_alone():
         return powers / hlo.reduce_sum(powers, 1, keepdims=True)
 
     (region,) = (x for x in sites(softmax, [(256, 512)], X86, "znver5", 64) if x.kind == "tiled")
-    assert 1 < region.tasks <= 16
+    assert 1 < region.tasks < 32

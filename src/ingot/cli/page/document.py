@@ -77,7 +77,8 @@ def _overview(report: Report) -> Element:
         )
     by_layer = element("h2", "Time by layer"), _layers(report)
     by_kernel = element("h2", "Time and memory by kernel"), element("table", "", *lines)
-    return element("section", "", *by_layer, *by_kernel, id="overview")
+    plans = element("h2", "The plan"), *(element("pre", plan) for plan in report.plans)
+    return element("section", "", *by_layer, *by_kernel, *plans, id="overview")
 
 
 def _layers(report: Report) -> Element:

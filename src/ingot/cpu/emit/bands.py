@@ -15,12 +15,10 @@ from ingot.cpu.emit.memory import Array
 from ingot.cpu.llvm.code import Code
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.ops import Cut, Tiled
-from ingot.cpu.plan.buffers import Destination, strides_within
+from ingot.cpu.plan.buffers import strides_within
 from ingot.cpu.plan.kernel import Kernel
-from ingot.cpu.plan.steps import Plan, plan_computation
-from ingot.cpu.plan.threads import MOST_TASKS_A_THREAD, task_count
-from ingot.hlo import ArrayType, Value, ops, s64, with_item
-from ingot.hlo.sizes import Size, ceil_divide, hint, least
+from ingot.hlo import ArrayType, s64, with_item
+from ingot.hlo.sizes import Size, ceil_divide, least
 from ingot.passes.loops import can_fail
 
 _Span = tuple[Register, Register]
@@ -35,29 +33,19 @@ _BANDS_TO_EVEN_OUT = 4
 def emit_tiled(emit: Emit, frame: Frame, kernel: Kernel) -> None:
     op, unit = kernel.op, frame.unit
     assert isinstance(op, Tiled)
-    views = [frame.views[output] for output in kernel.outputs]
-    strides = [strides_within(view.strides, band.shape) for view, band in zip(views, op.body.root)]
-    plan = plan_computation(op.body, [Destination(strides=own) for own in strides])
-    tasks, bands = (
-        task_count(op.cycles, frame.threads, frame.code.target.costs),
-        hint(op.cuts[-1].fewest_bands),
-    )
-    if not op.is_ragged and tasks > 1:
-        uses_every_thread = tasks >= frame.threads
-        tasks = min(bands, frame.threads * MOST_TASKS_A_THREAD if uses_every_thread else tasks)
+    (plan,), tasks = frame.plan.steps[kernel].callees, frame.plan.steps[kernel].tasks
 
     def write(task: Task) -> None:
         code = task.code
         status = task.status() if unit.is_timed or can_fail(op) else code.null
-        inner = Frame(unit, code, task.arena, code.null, status, 1, frame.repeats * bands)
-        inner.prefetches = _next_band_prefetches(op, plan)
+        inner = Frame(unit, code, task.arena, code.null, status, 1, plan)
         slots = [code.allocate(8) for _ in range(2 * len(op.cuts))]
         parameters = pointers_to([*slots, *map(task.values.start_of, op.captures)])
 
         def body(spans: Sequence[_Span], places: Sequence[Register]) -> None:
             for slot, number in zip(slots, (x for span in spans for x in span)):
                 code.store(slot, number)
-            emit(inner, plan, parameters, pointers_to(places), {})
+            emit(inner, parameters, pointers_to(places), {})
 
         outputs = [task.values.arrays[output] for output in kernel.outputs]
         if op.is_ragged:
@@ -68,8 +56,6 @@ def emit_tiled(emit: Emit, frame: Frame, kernel: Kernel) -> None:
     frame.launch(kernel, write, op.cycles if op.is_ragged else 0, tasks)
     if can_fail(op) and frame.thread_areas:
         return_if_cancelled(frame)
-    axis, rows = op.cuts[0][:2]
-    frame.spans.update({view.storage: hint(rows * view.strides[axis]) for view in views})
 
 
 def _own_share(task: Task, bands: Register, tasks: Size) -> tuple[Register | int, Register]:
@@ -148,14 +134,3 @@ def _rows(array: Array, axis: int, start: Register | int, count: Size) -> Array:
     dtype, shape = array.type.dtype, with_item(array.type.shape, axis, count)
     pointer = array.pointer.code.offset(array.pointer, start * array.strides[axis], dtype)
     return Array(pointer, ArrayType(dtype, shape), strides_within(array.strides, shape))
-
-
-def _next_band_prefetches(op: Tiled, plan: Plan) -> dict[Kernel, dict[Value, int]]:
-    """The last kernel to read a band again finds it cached, and can fetch the next meanwhile."""
-    prefetches: dict[Kernel, dict[Value, int]] = {}
-    for parameter in op.body.parameters[2 * len(op.cuts) :]:
-        readers = [x for x in plan.kernels if x.is_nest and parameter in x.reads]
-        match op.body.users[parameter]:
-            case [ops.DynamicSlice() as band] if len(readers) > 1:
-                prefetches.setdefault(readers[-1], {})[parameter] = band.size
-    return prefetches

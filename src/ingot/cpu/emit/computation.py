@@ -15,7 +15,7 @@ from ingot.cpu.emit.frame import Frame, Pointer
 from ingot.cpu.emit.launch import copy, launch_nest
 from ingot.cpu.emit.report import timed
 from ingot.cpu.emit.scan import emit_scan
-from ingot.cpu.emit.scatter import emit_scatter, is_serial_scatter
+from ingot.cpu.emit.scatter import emit_scatter
 from ingot.cpu.emit.sizes import emit_define_size
 from ingot.cpu.emit.sorting.sort import emit_sort
 from ingot.cpu.emit.sorting.top_k import emit_top_k
@@ -24,37 +24,29 @@ from ingot.cpu.ops import Blank, Tiled, Words
 from ingot.cpu.plan.assembly import is_assembled
 from ingot.cpu.plan.buffers import Storage, lay_out
 from ingot.cpu.plan.kernel import Kernel
-from ingot.cpu.plan.ownership import first_span
-from ingot.cpu.plan.steps import Plan
+from ingot.cpu.plan.steps import Step
 from ingot.hlo import Value, ops
-from ingot.passes.invariance import Stored
 
 
 def emit_computation(
     frame: Frame,
-    plan: Plan,
     parameters: Sequence[Pointer],
     destinations: Sequence[Pointer],
     spares: Mapping[int, Pointer],
 ) -> None:
     """Results that have a buffer in `spares` are left there, and all others in `destinations`."""
-    buffers = plan.buffers
-    written = [*buffers.temporaries, *buffers.destinations, *buffers.shadows.values()]
-    frame.views, frame.spans = buffers.views, {x: first_span(x.size) for x in written}
+    plan, buffers = frame.plan, frame.plan.buffers
     frame.pointers = dict(zip(buffers.destinations, destinations))
     frame.pointers.update(zip(buffers.parameters, parameters))
     with frame.arena.released_after():
         for number, shadow in buffers.shadows.items():
             frame.pointers[shadow] = spares.get(number) or frame.reserve(shadow.size)
         _place_temporaries(frame, buffers.temporaries)
-        # The thread that will scatter into an array had better be the one that fills it.
-        scatters = (kernel for kernel in plan.kernels if is_serial_scatter(kernel.op))
-        scattered = {array for kernel in scatters for array in kernel.starts_from.values()}
-        for kernel in plan.kernels:
+        for kernel, step in plan.steps.items():
             progress.tick()
-            is_local = kernel.op in scattered and isinstance(kernel.op, ops.Broadcast)
             with timed(frame, kernel) if frame.unit.is_timed else nullcontext():
-                _emit_kernel(replace(frame, threads=1) if is_local else frame, kernel)
+                is_alike = step.threads == frame.threads
+                _emit_step(frame if is_alike else replace(frame, threads=step.threads), step)
         for number in sorted(buffers.shadows.keys() - spares.keys()):
             result = frame.array(plan.results[number])
             copy(frame, result, replace(result, pointer=destinations[number]()))
@@ -79,7 +71,8 @@ def _place_temporaries(frame: Frame, temporaries: Sequence[Storage]) -> None:
     )
 
 
-def _emit_kernel(frame: Frame, kernel: Kernel) -> None:
+def _emit_step(frame: Frame, step: Step) -> None:
+    kernel = step.kernel
     for output, operand in kernel.starts_from.items():
         place = frame.views[output]
         if isinstance(output, Words):
@@ -87,22 +80,10 @@ def _emit_kernel(frame: Frame, kernel: Kernel) -> None:
         if frame.views.get(operand) != place:
             target = replace(frame.array(output), type=operand.array_type, strides=place.strides)
             copy(frame, frame.array(operand), target)
-    if kernel.is_nest:
-        if any(x.size for x in kernel.outputs) and not _is_alias(frame, kernel):
-            launch_nest(frame, kernel, frame.arrays_of(kernel))
-    elif not is_assembled(kernel.op):
+    if step.shared:
+        launch_nest(frame, step, frame.arrays_of(kernel))
+    elif not kernel.is_nest and not is_assembled(kernel.op):
         _EMITTERS[type(kernel.op)](frame, kernel)
-
-
-def _is_alias(frame: Frame, kernel: Kernel) -> bool:
-    """Whether the kernel only reshapes an array that already lies where its output does."""
-    if kernel.starts_from or not all(isinstance(op, ops.Reshape | Stored) for op in kernel.members):
-        return False
-    place = frame.views[kernel.outputs[0]]
-    return all(
-        frame.views.get(array) == place._replace(strides=dense_strides(array.shape))
-        for array in [*kernel.reads, *kernel.outputs]
-    )
 
 
 _EMITTERS: dict[type[Value], Callable[[Frame, Kernel], None]] = {

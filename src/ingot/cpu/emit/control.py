@@ -10,34 +10,26 @@ from ingot.cpu.emit.frame import Frame, Pointer, pointers_to
 from ingot.cpu.emit.launch import copy
 from ingot.cpu.emit.memory import Array
 from ingot.cpu.llvm.register import Register
-from ingot.cpu.plan.buffers import Destination
 from ingot.cpu.plan.kernel import Kernel
-from ingot.cpu.plan.steps import Plan, plan_computation
 from ingot.hlo import ops, pred, s32, s64, u32
 from ingot.hlo.sizes import at_most
-from ingot.passes.invariance import is_rare
-from ingot.passes.loops import is_cancellable, most_turns
+from ingot.passes.loops import is_cancellable
 
-Emit = Callable[[Frame, Plan, Sequence[Pointer], Sequence[Pointer], Mapping[int, Pointer]], None]
+Emit = Callable[[Frame, Sequence[Pointer], Sequence[Pointer], Mapping[int, Pointer]], None]
 """Writes an inner computation, given its parameters, destinations and spare buffers."""
 
 _LARGEST_COPIED_STATE = 1024
 """In bytes. Larger state that cannot be updated in place swaps between two buffers."""
-_TURNS_ASSUMED = 100
 
 
 def emit_while(emit: Emit, frame: Frame, kernel: Kernel) -> None:
     loop, code = kernel.op, frame.code
     assert isinstance(loop, ops.While)
-    turns = most_turns(loop)
-    inner = frame.inner(_TURNS_ASSUMED if turns is None else turns)
-    test = plan_computation(loop.condition, [Destination()])
-    body = plan_computation(loop.body, [Destination(number) for number in range(len(loop.state))])
+    test, body = frame.callees(kernel)
     outputs = [frame.array(output) for output in kernel.outputs]
     captures = pointers_to(frame.starts_of(kernel, loop.captures))
-    swapped = [
-        n for n, x in body.buffers.shadows.items() if not at_most(x.size, _LARGEST_COPIED_STATE)
-    ]
+    shadows = body.plan.buffers.shadows
+    swapped = [n for n, x in shadows.items() if not at_most(x.size, _LARGEST_COPIED_STATE)]
     with frame.arena.released_after():
         verdict = frame.reserve(1)
         homes = [_in_registers(frame, output) for output in outputs]
@@ -47,13 +39,13 @@ def emit_while(emit: Emit, frame: Frame, kernel: Kernel) -> None:
             fronts, backs = turn.values[: len(swapped)], turn.values[len(swapped) :]
             moved = dict(zip(swapped, fronts))
             state = pointers_to([moved.get(n, home.pointer) for n, home in enumerate(homes)])
-            emit(inner, test, state + captures, [verdict], {})
+            emit(test, state + captures, [verdict], {})
             goes_on = code.load(verdict(), pred)
             if is_cancellable(loop) and not frame.thread_areas:  # A task cannot end the call.
                 goes_on &= ~_is_cancelled(frame)
 
             def step() -> list[Register]:
-                emit(inner, body, state + captures, state, dict(zip(swapped, pointers_to(backs))))
+                emit(body, state + captures, state, dict(zip(swapped, pointers_to(backs))))
                 if is_cancellable(loop) and frame.thread_areas:
                     return_if_cancelled(frame)
                 return backs + fronts
@@ -99,8 +91,6 @@ def emit_conditional(emit: Emit, frame: Frame, kernel: Kernel) -> None:
     else:
         chosen = code.minimum(code.bitcast(selector, u32), len(op.branches) - 1)
     outputs = pointers_to([frame.array(output).pointer for output in kernel.outputs])
-    destinations = [Destination(strides=frame.views[x].strides) for x in kernel.outputs]
-    for number, branch in enumerate(op.branches):
-        inner = frame.inner(0) if is_rare(branch) else frame.inner()
-        with code.when(chosen.eq(number), is_rare(branch)):
-            emit(inner, plan_computation(branch, destinations), captures, outputs, {})
+    for number, (branch, inner) in enumerate(zip(op.branches, frame.callees(kernel))):
+        with code.when(chosen.eq(number), branch.is_rare):
+            emit(inner, captures, outputs, {})

@@ -16,7 +16,8 @@ from ingot.cpu.llvm.code import Code, Module
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.buffers import Storage, View
 from ingot.cpu.plan.kernel import Kernel
-from ingot.cpu.plan.nest import Nest
+from ingot.cpu.plan.planner import Planner
+from ingot.cpu.plan.steps import Plan
 from ingot.hlo import DType, Value, ops, s64
 from ingot.hlo.sizes import Size, Symbol, bound_of, greatest, hint, is_static
 
@@ -46,23 +47,13 @@ class Outlined(NamedTuple):
     extras: tuple[Symbol | str, ...]
 
 
-class PlannedNest(NamedTuple):
-    """A plan, with the first kernel that needed it."""
-
-    nest: Nest
-    spans: dict[int, int]
-    """By its number among the arrays, how threads have shared out each one afterwards."""
-    kernel: Kernel
-    arrays: dict[Value, Array]
-    symbols: list[Symbol]
-    """Those for which another kernel with this plan may have others."""
-
-
 @dataclass
 class Unit:
     """What all the functions of one program share."""
 
     module: Module
+    planner: Planner
+    """It also plans the copies that emitters turn out to need."""
     threads: int
     is_timed: bool = False
     given: frozenset[Symbol] = frozenset()
@@ -72,7 +63,6 @@ class Unit:
     makers: dict[Value, frozenset[int]] = field(default_factory=dict)
     """In a timed build, the numbers of the kernels that each array so far has come from."""
     symbols: dict[str, None] = field(default_factory=dict)
-    nests: dict[Hashable, PlannedNest] = field(default_factory=dict)
     outlined: dict[Hashable, Outlined] = field(default_factory=dict)
     is_threaded: bool = False
     is_cancellable: bool = False
@@ -134,18 +124,22 @@ class Frame:
     pool: Register
     status: Register
     threads: int
-    repeats: float = 1
-    """About how many times this code runs in a call."""
+    plan: Plan
     thread_areas: tuple[Register, Register] | None = None
     """The first thread's scratch area, and the bytes from one to the next. None inside a task."""
-    prefetches: dict[Kernel, dict[Value, int]] = field(default_factory=dict)
-    spans: dict[Storage, int] = field(default_factory=dict)
-    """How threads last shared out each storage that can change. See `plan/ownership.py`."""
-    views: dict[Value, View] = field(default_factory=dict)
     pointers: dict[Storage, Pointer] = field(default_factory=dict)
 
-    def inner(self, repeats: float = 1) -> Frame:
-        return replace(self, repeats=self.repeats * repeats, views={}, pointers={})
+    @property
+    def views(self) -> dict[Value, View]:
+        return self.plan.buffers.views
+
+    @property
+    def repeats(self) -> float:
+        return self.plan.repeats
+
+    def callees(self, kernel: Kernel) -> list[Frame]:
+        """Frames, in this function, for the computations that a kernel calls."""
+        return [replace(self, plan=x, pointers={}) for x in self.plan.steps[kernel].callees]
 
     def has_registers_for(self, size: int) -> bool:
         is_small = is_static(size) and size <= REGISTER_SIZED
@@ -179,11 +173,7 @@ class Frame:
         self.run_tasks(self.arrays_of(kernel), kernel, write, cycles, tasks)
 
     def arrays_of(self, kernel: Kernel) -> dict[Value, Array]:
-        used = dict.fromkeys([*kernel.reads, *kernel.outputs])
-        arrays = {x: self.array(x) for x in used if not isinstance(x, ops.Constant)}
-        for x, ahead in self.prefetches.get(kernel, {}).items():
-            arrays[x] = replace(arrays[x], ahead=ahead)
-        return arrays
+        return {array: self.array(array) for array in kernel.arrays}
 
     def run_tasks(
         self,

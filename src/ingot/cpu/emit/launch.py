@@ -1,64 +1,45 @@
-"""Plans a nest kernel against the memory that it was given, and runs it.
-
-Models repeat their layers, so a kernel like an earlier one reuses its plan and its function. That
-holds too where they differ only in which count of data gives their sizes.
-"""
+"""Runs a planned nest on its arrays, in as many tasks as its sizes call for."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import replace
 
-from ingot.cpu.emit.frame import Frame, PlannedNest, Task
+from ingot.cpu.emit.frame import Frame, Task
 from ingot.cpu.emit.memory import Array
 from ingot.cpu.emit.nest import emit_nest
-from ingot.cpu.emit.report import add_nest
 from ingot.cpu.plan.kernel import Kernel, Level
-from ingot.cpu.plan.nest import Nest, plan_nest
-from ingot.cpu.plan.ownership import UNSHARED, spans_after
+from ingot.cpu.plan.nest import Nest
+from ingot.cpu.plan.steps import Addressing, Step
 from ingot.hlo import Value, ops, s64
 from ingot.hlo.sizes import Symbolic, is_static
-from ingot.hlo.sizes.renaming import Renaming
-from ingot.hlo.value import map_sizes
 from ingot.passes.invariance import Stored
 
 
-def launch_nest(frame: Frame, kernel: Kernel, arrays: dict[Value, Array]) -> None:
-    strides = {value: array.strides for value, array in arrays.items()}
-    storages = {x: frame.views[x].storage for x in arrays if x in frame.views}
-    spans = {x: frame.spans[storage] for x, storage in storages.items() if storage in frame.spans}
-    is_rare, numbers = not frame.repeats, {x: number for number, x in enumerate(arrays)}
-    layouts = tuple((array.strides, array.ahead, spans.get(x)) for x, array in arrays.items())
-    key: tuple[Hashable, ...] = kernel.structure(arrays), layouts, frame.threads, is_rare
-    renaming = Renaming(frame.code.sizes.defined)
-    if frame.code.sizes.defined and not frame.unit.is_timed:
-        key = map_sizes(renaming, key)
-    if key not in frame.unit.nests:
-        nest = plan_nest(kernel, strides, spans, frame.code.target, frame.threads, is_rare)
-        left = dict.fromkeys(kernel.outputs, UNSHARED)
-        if nest.shares:
-            left = spans_after(nest.traffic.estimated(), next(iter(nest.shares)).axis)
-        changed = {numbers[x]: span for x, span in left.items() if x in spans}
-        frame.unit.nests[key] = PlannedNest(nest, changed, kernel, arrays, renaming.met)
-    planned = frame.unit.nests[key]
-    nest, changed = planned.nest, planned.spans
-    frame.spans.update({storages[x]: changed[n] for x, n in numbers.items() if n in changed})
-    if site := frame.unit.kernels.get(kernel):
-        add_nest(site, nest)
-    if planned.symbols:  # The plan is in the first kernel's symbols, so that one is written.
-        pairs = zip(planned.arrays.items(), arrays.values())
-        arrays = {x: replace(first, pointer=own.pointer) for (x, first), own in pairs}
-        kernel = planned.kernel
+def launch_nest(frame: Frame, step: Step, arrays: dict[Value, Array]) -> None:
+    """Nests that share a plan share a function too."""
+    kernel, shared, weights = step.kernel, step.shared, step.next_weights
+    assert shared is not None
+    nest, pairs = shared.nest, zip(shared.arrays.items(), arrays.items())
+    if shared.symbols:  # The plan is in the first kernel's symbols, so that one is written.
+        kernel = shared.kernel
+        arrays = {x: Array(own.pointer, x.array_type, *how[:2]) for (x, how), (_, own) in pairs}
+    else:
+        arrays = {x: replace(own, ahead=how.ahead) for (_, how), (x, own) in pairs}
+    if weights is not None:  # They get a name of their own, which the written kernel cannot read.
+        array, weights = frame.array(weights), ops.Parameter(0, weights.type)
+        arrays[weights] = array
 
     def write(task: Task) -> None:
-        emit_nest(kernel, nest, task.values, task.number)
+        fetched = None if weights is None else task.values.arrays[weights]
+        emit_nest(kernel, nest, task.values, task.number, fetched)
 
     with (
-        frame.code.sizes.standing_for(planned.symbols, renaming.met),
+        frame.code.sizes.standing_for(shared.symbols, step.symbols),
         frame.code.unless_empty(*(x.size for x in nest.traffic.axes if not x.is_summed)),
     ):
         if not is_static(nest.tasks):
             _share_out(frame, nest)
+        key = shared, None if weights is None else weights.array_type.nbytes
         frame.run_tasks(arrays, kernel, write, nest.cycles, nest.tasks, key)
 
 
@@ -94,4 +75,8 @@ def copy(frame: Frame, source: Array, target: Array) -> None:
         reads={original: {Level.OUTER}},
         outputs=[result],
     )
-    launch_nest(frame, kernel, {original: source, result: target})
+    arrays: dict[Value, Array] = {original: source, result: target}
+    addressing = {value: Addressing(array.strides) for value, array in arrays.items()}
+    is_rare, defined = not frame.repeats, frame.code.sizes.defined
+    step = frame.unit.planner.nest(kernel, addressing, frame.threads, is_rare, defined)
+    launch_nest(frame, step, arrays)

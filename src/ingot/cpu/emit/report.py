@@ -13,7 +13,6 @@ from ingot.cpu.llvm.register import Register
 from ingot.cpu.ops import Tiled
 from ingot.cpu.plan.assembly import is_assembled
 from ingot.cpu.plan.kernel import Kernel
-from ingot.cpu.plan.nest import Nest
 from ingot.hlo import Computation, Value, ops, post_order, s64
 from ingot.hlo.sizes import hint
 
@@ -34,6 +33,8 @@ def timed(frame: Frame, kernel: Kernel) -> Iterator[None]:
     else:
         site = unit.kernels[kernel] = _describe(kernel, frame.repeats, frame.thread_areas is None)
         site.sources = tuple(sorted(_makers(unit, kernel.inputs)))
+        if shared := frame.plan.steps[kernel].shared:
+            site.kind, site.loops = shared.nest.kind, str(shared.nest)
         with counting_ticks(frame.code, frame.status, lambda: number):
             yield
         symbol = site.symbol
@@ -94,20 +95,6 @@ def _brief(attribute: object) -> str:
     if isinstance(attribute, tuple):
         return f"{{{','.join(map(_brief, attribute))}}}"
     return str(attribute)
-
-
-def add_nest(site: KernelSite, nest: Nest) -> None:
-    """Name the kind of nest, and its loops as `size/block`, with `v` for lanes and `+` for sums."""
-    axes, tile = nest.traffic.axes, nest.tile
-    site.kind = (
-        "contraction" if nest.traffic.is_contraction else "reduction" if nest.summed else "loop"
-    )
-    site.loops = " ".join(
-        f"{'+' * axes[x.axis].is_summed}{axes[x.axis].size}"
-        + (f"/{x.block}" if x.block > 1 else "")
-        + "v" * (x.axis == tile.vector_axis)
-        for x in nest.kept + nest.summed
-    )
 
 
 def read_ticks(code: Code) -> Register:

@@ -11,21 +11,13 @@ from ingot.cpu.emit.indices import divided
 from ingot.cpu.emit.rows import in_vectors, index_of, widest_lanes
 from ingot.cpu.index import ZERO, Index, Lane, Position
 from ingot.cpu.plan.kernel import Kernel
-from ingot.cpu.plan.threads import task_count
+from ingot.cpu.plan.threads import is_serial_scatter, task_count
 from ingot.cpu.sources import index_position, window_offsets
-from ingot.hlo import Value, ops, s64, u64
+from ingot.hlo import ops, s64, u64
 from ingot.hlo.sizes import hint, least, scaled
 
 _CYCLES_PER_WINDOW = 3
 _CYCLES_PER_ELEMENT = 0.25
-_SMALLEST_SHARED_WINDOW = 256
-"""Every thread looks at every index, which only windows of this many elements repay."""
-
-
-def is_serial_scatter(op: Value) -> bool:
-    return (
-        isinstance(op, ops.Scatter) and hint(math.prod(op.window_sizes)) < _SMALLEST_SHARED_WINDOW
-    )
 
 
 def emit_scatter(frame: Frame, kernel: Kernel) -> None:

@@ -38,12 +38,16 @@ class Kernel:
     """Results that begin as a copy of an operand, which is free if they can take its memory."""
     outputs: list[Value] = field(default_factory=list)
     """The roots that it stores."""
-    next_weights: Value | None = None
-    """What a later kernel will stream from memory, and this one may start to fetch."""
 
     @property
     def inputs(self) -> list[Value]:
         return list(dict.fromkeys([*self.reads, *self.starts_from.values()]))
+
+    @property
+    def arrays(self) -> list[Value]:
+        """Those whose addresses its code needs."""
+        used = dict.fromkeys([*self.reads, *self.outputs])
+        return [x for x in used if not isinstance(x, ops.Constant)]
 
     @property
     def reductions(self) -> list[ops.Reduce]:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ingot.cpu.ops import Tiled
 from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.loops import Loop
 from ingot.cpu.plan.tile import Tile
@@ -51,11 +52,22 @@ def lookaheads(
         yield Lookahead(rows.array, tile.blocks[unrolled[0]] * depth)
 
 
-def chain_weights(kernels: Sequence[Kernel]) -> None:
-    """Tell each kernel that streams weights which ones are streamed next."""
+def next_weights(kernels: Sequence[Kernel]) -> dict[Kernel, Value]:
+    """For each kernel that streams weights, the ones that are streamed next."""
     streaming = [(kernel, x) for kernel in kernels if (x := _weights_of(kernel)) is not None]
-    for (kernel, _), (_, weights) in itertools.pairwise(streaming):
-        kernel.next_weights = None if weights in kernel.reads else weights
+    pairs = itertools.pairwise(streaming)
+    return {kernel: weights for (kernel, _), (_, weights) in pairs if weights not in kernel.reads}
+
+
+def next_bands(op: Tiled, kernels: Sequence[Kernel]) -> dict[Kernel, dict[Value, int]]:
+    """The last kernel to read a band again finds it cached, and can fetch the next meanwhile."""
+    distances: dict[Kernel, dict[Value, int]] = {}
+    for parameter in op.body.parameters[2 * len(op.cuts) :]:
+        readers = [x for x in kernels if x.is_nest and parameter in x.reads]
+        match op.body.users[parameter]:
+            case [ops.DynamicSlice() as band] if len(readers) > 1:
+                distances.setdefault(readers[-1], {})[parameter] = band.size
+    return distances
 
 
 def _weights_of(kernel: Kernel) -> Value | None:

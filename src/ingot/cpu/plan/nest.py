@@ -55,6 +55,22 @@ class Nest:
     def tasks(self) -> int:
         return math.prod(self.shares.values())
 
+    @property
+    def kind(self) -> str:
+        return (
+            "contraction" if self.traffic.is_contraction else "reduction" if self.summed else "loop"
+        )
+
+    def __str__(self) -> str:
+        """Its loops as `size/block`, with `v` for lanes and `+` for sums."""
+        axes = self.traffic.axes
+        return " ".join(
+            f"{'+' * axes[x.axis].is_summed}{axes[x.axis].size}"
+            + (f"/{x.block}" if x.block > 1 else "")
+            + "v" * (x.axis == self.tile.vector_axis)
+            for x in self.kept + self.summed
+        )
+
 
 def plan_nest(
     kernel: Kernel,

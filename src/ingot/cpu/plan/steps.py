@@ -1,75 +1,69 @@
-"""The plan for one computation: fuse, merge, schedule, and assign memory."""
+"""The plan for a computation: a value that says all that the emitters are to write."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ingot import hlo
-from ingot.cpu.index import dense_strides
-from ingot.cpu.plan.buffers import Buffers, Destination, assign_buffers
-from ingot.cpu.plan.fusion import can_write_strided, fuse
+from ingot.cpu.plan.buffers import Buffers
 from ingot.cpu.plan.kernel import Kernel
-from ingot.cpu.plan.lookahead import chain_weights
-from ingot.cpu.plan.merging import merge_kernels
-from ingot.cpu.plan.schedule import schedule
-from ingot.hlo import Computation, Value, ops
-from ingot.passes.invariance import Stored
-from ingot.passes.loops import can_fail
+from ingot.cpu.plan.nest import Nest
+from ingot.cpu.plan.ownership import UNSHARED, spans_after
+from ingot.hlo import Shape, Value
+from ingot.hlo.sizes import Size, Symbol
+from ingot.lazy import cached_property
+
+
+class Addressing(NamedTuple):
+    """How a kernel finds the elements of one of its arrays."""
+
+    strides: Shape
+    ahead: Size = 0
+    """If not 0, each vector that is read prompts a prefetch this many elements further on."""
+    span: int | None = None
+    """If the array can change, how threads last shared it out. See `ownership.py`."""
+
+
+@dataclass(frozen=True, eq=False)
+class SharedNest:
+    """The plan for all the nests that compute alike, in the terms of the first of them."""
+
+    nest: Nest
+    kernel: Kernel
+    arrays: Mapping[Value, Addressing]
+    symbols: list[Symbol]
+    """Those for which another kernel with this plan may have others."""
+
+    @cached_property
+    def spans_after(self) -> dict[Value, int]:
+        """How it leaves its arrays shared out among threads."""
+        if not self.nest.shares:
+            return dict.fromkeys(self.kernel.outputs, UNSHARED)
+        return spans_after(self.nest.traffic.estimated(), next(iter(self.nest.shares)).axis)
+
+
+@dataclass
+class Step:
+    kernel: Kernel
+    threads: int
+    shared: SharedNest | None = None
+    """For a nest that needs code."""
+    symbols: list[Symbol] = field(default_factory=list)
+    """This kernel's own, in place of those of the shared nest."""
+    next_weights: Value | None = None
+    """What a later kernel will stream from memory, and this one starts to fetch."""
+    callees: tuple[Plan, ...] = ()
+    """A loop's condition and body, a conditional's branches, or the body of a tiled region."""
+    tasks: Size = 1
+    """For a tiled region."""
 
 
 @dataclass
 class Plan:
-    kernels: list[Kernel]
+    steps: dict[Kernel, Step]
+    """In the order in which they run."""
     buffers: Buffers
     results: dict[int, Value]
-
-
-def plan_computation(
-    computation: Computation, destinations: Sequence[Destination], is_atomic: bool = False
-) -> Plan:
-    """If `is_atomic`, no parameter is overwritten while the computation could still fail."""
-    parameters = computation.parameters
-    results = _results_to_write(computation, destinations)
-    fused = fuse(replace(computation, root=hlo.make_tuple(results.values())))
-    replaces = {
-        result: parameters[overwritten]
-        for number, result in results.items()
-        if (overwritten := destinations[number].parameter) is not None
-    }
-    kernels = schedule(merge_kernels(fused.kernels, results.values()), replaces)
-    chain_weights(kernels)
-    failing = [at for at, kernel in enumerate(kernels) if is_atomic and can_fail(kernel.op)]
-    last_failing = max(failing, default=-1)
-    buffers = assign_buffers(
-        kernels, fused.placements, parameters, results, destinations, last_failing
-    )
-    return Plan(kernels, buffers, results)
-
-
-def _can_be_made_in(result: Value, destination: Destination, computation: Computation) -> bool:
-    if destination.strides in (None, dense_strides(result.shape)):
-        return not isinstance(result, ops.Parameter | ops.Constant)
-    is_branching = isinstance(result, ops.GetTupleElement) and isinstance(
-        result.operand, ops.Conditional
-    )
-    return (is_branching or can_write_strided(result)) and len(computation.users[result]) == 1
-
-
-def _results_to_write(
-    computation: Computation, destinations: Sequence[Destination]
-) -> dict[int, Value]:
-    """The results that need writing, by number. Each is an array that some kernel makes anew."""
-    results: dict[int, Value] = {}
-    taken: set[Value] = set()
-    for number, result in enumerate(hlo.leaves(computation.root)):
-        is_unchanged = (
-            isinstance(result, ops.Parameter) and result.number == destinations[number].parameter
-        )
-        if result.size and not is_unchanged:
-            needs_copy = result in taken or not _can_be_made_in(
-                result, destinations[number], computation
-            )
-            results[number] = Stored(result) if needs_copy else result
-            taken.add(result)
-    return results
+    repeats: float
+    """About how many times it runs in a call. That is 0 for a rare branch."""

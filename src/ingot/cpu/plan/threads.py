@@ -4,11 +4,15 @@ import math
 from collections.abc import Sequence
 
 from ingot.cpu.costs import Costs
-from ingot.hlo.sizes import Size, greatest, least
+from ingot.cpu.ops import Tiled
+from ingot.hlo import Value, ops
+from ingot.hlo.sizes import Size, greatest, hint, least
 
 _CHEAP_THREADS = 6
 _WORTH_A_TASK = 150_000
 MOST_TASKS_A_THREAD = 8
+_SMALLEST_SHARED_WINDOW = 256
+"""Every thread of a scatter looks at every index, which only windows of this size repay."""
 
 
 def busy_threads(cycles: float, threads: int, costs: Costs) -> Size:
@@ -32,6 +36,21 @@ def task_count(cycles: float, threads: int, costs: Costs) -> Size:
         return 1
     each = greatest(least(cycles // (threads * _WORTH_A_TASK), MOST_TASKS_A_THREAD), 1)
     return busy_threads(cycles, threads, costs) * each
+
+
+def band_tasks(op: Tiled, threads: int, costs: Costs) -> Size:
+    tasks = task_count(op.cycles, threads, costs)
+    if op.is_ragged or tasks == 1:
+        return tasks
+    return min(
+        op.cuts[0].fewest_bands, threads * MOST_TASKS_A_THREAD if tasks >= threads else tasks
+    )
+
+
+def is_serial_scatter(op: Value) -> bool:
+    return (
+        isinstance(op, ops.Scatter) and hint(math.prod(op.window_sizes)) < _SMALLEST_SHARED_WINDOW
+    )
 
 
 def share_out(turns: Sequence[int], tasks: int, threads: int) -> list[int]:

@@ -7,6 +7,7 @@ one nest. They differ only in their expressions and in the tile that the planner
 from __future__ import annotations
 
 from ingot.cpu.emit.expression import Expression
+from ingot.cpu.emit.memory import Array
 from ingot.cpu.emit.nest.grid import Grid, Spans
 from ingot.cpu.emit.nest.outputs import store_results
 from ingot.cpu.emit.nest.strips import write_in_stages
@@ -18,8 +19,14 @@ from ingot.cpu.plan.stages import STRIP_TURNS, handed_on
 from ingot.hlo.sizes import hint
 
 
-def emit_nest(kernel: Kernel, nest: Nest, values: Expression, task: Register | None) -> None:
-    grid = Grid(kernel, nest, values, task)
+def emit_nest(
+    kernel: Kernel,
+    nest: Nest,
+    values: Expression,
+    task: Register | None,
+    next_weights: Array | None,
+) -> None:
+    grid = Grid(kernel, nest, values, task, next_weights)
 
     def write_tile(spans: Spans) -> None:
         if kernel.reductions:

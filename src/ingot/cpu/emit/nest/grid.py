@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ingot.cpu.emit.expression import Expression
 from ingot.cpu.emit.indices import divided
+from ingot.cpu.emit.memory import Array
 from ingot.cpu.index import ZERO, Index, Lane, Position, Variable
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.domain import Domain
@@ -42,12 +43,16 @@ Bounds = tuple[Register | int, Register | int]
 
 class Grid:
     def __init__(
-        self, kernel: Kernel, nest: Nest, values: Expression, task: Register | None
+        self,
+        kernel: Kernel,
+        nest: Nest,
+        values: Expression,
+        task: Register | None,
+        next_weights: Array | None,
     ) -> None:
         self.kernel, self.nest, self.tile = kernel, nest, nest.tile
         self.values, self.code, self.task = values, values.code, task
-        weights = kernel.next_weights
-        self.next_weights = None if weights is None else values.arrays.get(weights)
+        self.next_weights = next_weights
         self.domain = Domain(kernel, nest.traffic.axes)
         self.kept_axes = range(len(self.domain.kept))
         self.summed_axes = range(len(self.domain.kept), len(self.domain.axes))

@@ -16,7 +16,7 @@ from ingot.cpu.target import Target
 from ingot.hlo import Computation, Value
 from ingot.hlo.sizes import Symbol, symbols_in
 from ingot.hlo.sizes.guards import current_example
-from ingot.passes.invariance import Invariants, fixed_parameters, has_captures, is_rare
+from ingot.passes.invariance import Invariants, fixed_parameters, has_captures
 
 
 def tile(
@@ -28,7 +28,7 @@ def tile(
     depth: int = 0,
 ) -> Computation:
     """Bands may run along sizes in `symbols`, which by default are those known on entry."""
-    if is_rare(computation):
+    if computation.is_rare:
         return computation
     symbols = current_example().keys() if symbols is None else symbols
     invariants = Invariants(computation, fixed)

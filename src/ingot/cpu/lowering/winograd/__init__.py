@@ -7,6 +7,7 @@ as accurate as a sum must be. If not, the convolution is direct.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,8 +22,6 @@ from ingot.passes.invariance import (
     copied,
     fixed_parameters,
     has_captures,
-    is_rare,
-    rare,
 )
 from ingot.passes.rewriting import inherit_origin
 
@@ -30,7 +29,7 @@ _LONGEST_EPILOGUE = 24
 
 
 def apply_winograd(computation: Computation, fixed: Iterable[Value], target: Target) -> Computation:
-    if is_rare(computation):
+    if computation.is_rare:
         return computation
     invariants, new = Invariants(computation, fixed), dict[Value, Value]()
     layers: dict[Value, tuple[ops.Convolution, Shape, list[Value]]] = {}
@@ -100,4 +99,4 @@ def _layer(op: ops.Convolution, tile: Shape, finish: Callable[[Value], Value]) -
 
     choice = hlo.cond(is_accurate, quick, direct)[0].operands[0]
     usual, safe = choice.computations
-    return inherit_origin(choice.replace(branches=(usual, rare(safe)))[0], op)
+    return inherit_origin(choice.replace(branches=(usual, replace(safe, is_rare=True)))[0], op)
