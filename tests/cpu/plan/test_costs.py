@@ -51,3 +51,8 @@ def test_a_small_region_of_bands_leaves_most_of_many_threads_alone():
 
     (region,) = (x for x in sites(softmax, [(256, 512)], X86, "znver5", 64) if x.kind == "tiled")
     assert 1 < region.tasks < 32
+
+
+def test_a_small_read_of_an_array_does_not_hide_a_large_one():
+    (site,) = sites(lambda x: x[:, 3] - hlo.reduce_sum(x, 1), [(400, 640)], X86, "znver5", 2)
+    assert site.tasks == 2

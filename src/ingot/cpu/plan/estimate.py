@@ -67,7 +67,7 @@ def memory_cycles(traffic: Traffic, tile: Tile, costs: Costs) -> float:
         bandwidth = costs.level3 * (0.8 if streams <= _PREFETCHED_STREAMS else 0.25)
         return traffic.touched_bytes(access) / bandwidth
 
-    return sum({access.array: cycles(access) for access in traffic.accesses}.values())
+    return sum({access.array: cycles(access) for access in traffic.widest_accesses}.values())
 
 
 def _folds(traffic: Traffic, tile: Tile) -> float:

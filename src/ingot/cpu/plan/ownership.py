@@ -32,7 +32,7 @@ def first_span(size: int) -> int:
 
 def sharing_order(traffic: Traffic, axes: Sequence[int], spans: Mapping[Value, int]) -> list[int]:
     """The axes from the best to share out to the worst. `spans` has every array that can change."""
-    accesses = {(access.array, access.is_store): access for access in traffic.accesses}.values()
+    accesses = traffic.widest_accesses
 
     def cost(axis: int) -> float:
         return sum(
@@ -44,7 +44,7 @@ def sharing_order(traffic: Traffic, axes: Sequence[int], spans: Mapping[Value, i
 
 def cycles_to_move(traffic: Traffic, axis: int, spans: Mapping[Value, int], costs: Costs) -> float:
     """How much more it costs to fetch data if threads share out `axis` than if one thread works."""
-    accesses = {(x.array, x.is_store): x for x in traffic.accesses if x.array in spans}.values()
+    accesses = [access for access in traffic.widest_accesses if access.array in spans]
     inputs = [access for access in accesses if not access.is_store]
     is_local = all(spans[access.array] == UNSHARED for access in inputs)
     read = sum(map(traffic.touched_bytes, inputs))

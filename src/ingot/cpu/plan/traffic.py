@@ -85,6 +85,12 @@ class Traffic:
         elements = math.prod(self.axes[axis].size for axis in access.axes)
         return min(elements, access.elements) * access.array.dtype.itemsize
 
+    @cached_property
+    def widest_accesses(self) -> list[Access]:
+        """For each array, the load and the store that touch the most of it."""
+        rising = sorted(self.accesses, key=self.touched_bytes)
+        return [*{(access.array, access.is_store): access for access in rising}.values()]
+
     def estimated(
         self,
         size: Callable[[Axis], int] = lambda axis: hint(axis.size),
