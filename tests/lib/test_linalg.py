@@ -6,6 +6,7 @@ from running import assert_close, both_ways, compiled, interpreted, normal
 
 from ingot import hlo
 from ingot.lib import linalg
+from ingot.passes.pipeline import optimise
 
 SQUARE = [
     ((0, 0), "float32"),
@@ -132,6 +133,58 @@ def test_factorisations_bear_low_rank_and_extreme_scales(scale):
         assert_close(product, a)
     for basis in (u, v, vectors, q):
         assert_orthonormal_columns(basis)
+
+
+@pytest.mark.parametrize("shape", [(41, 37), (35, 44)])
+def test_reflections_that_are_cut_in_two_give_the_same_q(shape, monkeypatch):
+    monkeypatch.setattr(linalg.matrices, "LARGEST_WHOLE", 33)
+    a = normal(shape)
+
+    def products(a):
+        packed, taus = linalg.reflections(a)
+        q = linalg.product_of_reflections(packed, taus, shape[0])
+        return q, *(linalg.householder.apply_reflections(packed, taus, a, x) for x in (False, True))
+
+    q, forwards, backwards = interpreted(products, a)
+    assert_close(backwards, np.linalg.qr(a, "complete").R)
+    assert_close(q @ backwards, a)
+    assert_close(forwards, q @ a)
+
+
+def hard_matrices(size, dtype):
+    """Repeated, crowded and vanishing values, none of which may be told apart by deflation."""
+    q, places = np.linalg.qr(normal((size, size), dtype)).Q, np.arange(size)
+    grades, beside = np.logspace(-16, 0, size), np.eye(size, k=1) + np.eye(size, k=-1)
+    spectra = places % 2, grades, 1 + 1e-6 * places, 1e30 * (places % 3 - 1), places == 0
+    plain = np.eye(size), 0 * beside, np.diag(grades), np.diag(abs(places - size // 2)) + beside
+    return np.stack([*(q * values @ adjoint(q) for values in spectra), *plain]).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("run", "size", "dtype"),
+    [
+        (interpreted, 35, "complex64"),
+        pytest.param(compiled, 261, "float32", marks=pytest.mark.slow),
+    ],
+)
+def test_dividing_and_conquering_bears_hard_spectra(run, size, dtype, monkeypatch):
+    monkeypatch.setattr(linalg.eigen, "LARGEST_ITERATED", 32)
+    stack = hard_matrices(size, dtype)
+    stack = stack if run is compiled else stack[:2]
+    results = run(lambda a: [*linalg.eigh(a), *linalg.svd(a)], stack)
+    for a, values, vectors, u, s, v in zip(stack, *results):
+        assert_close(values, np.linalg.eigvalsh(a))
+        assert_close(s, np.linalg.svdvals(a))
+        for product in (vectors * values @ adjoint(vectors), u * s @ adjoint(v)):
+            assert_close(product, a, ulps=300)
+        for basis in (vectors, u, v):
+            assert_orthonormal_columns(basis)
+
+
+@pytest.mark.parametrize("values_of", [lambda a: linalg.eigh(a)[0], lambda a: linalg.svd(a)[1]])
+def test_values_alone_need_no_matrix_product(values_of):
+    computation = hlo.trace(values_of, [hlo.ArrayType(hlo.f32, (100, 100))])
+    assert " dot(" not in hlo.to_text(optimise(hlo.Program(computation)).main)
 
 
 @both_ways

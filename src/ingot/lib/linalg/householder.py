@@ -6,6 +6,8 @@ product of the reflections from first to last.
 
 from __future__ import annotations
 
+import operator
+
 from ingot import hlo
 from ingot.hlo import Operand, Value
 from ingot.lib.chunks import map_matrices
@@ -31,8 +33,21 @@ def qr(a: Value, full: bool = False) -> tuple[Value, Value]:
 
 def reflections(a: Value) -> tuple[Value, Value]:
     """R with the rest of each v beneath it, and each tau."""
+    steps = min(a.shape[-2:])
+    if not (cut := matrices.halfway(steps, 1)):
+        return _reflect_columns(a, steps)
+    a, first_taus = _reflect_columns(a, cut)
+    corner, taus = _reflect_columns(a[..., cut:, cut:], steps - cut)
+    return _with_corner(a, corner), hlo.concatenate([first_taus, taus], -1)
+
+
+def _with_corner(a: Value, corner: Value) -> Value:
+    """Replace the last rows of the last columns."""
+    return hlo.dynamic_update_slice(a, corner, [*map(operator.sub, a.shape, corner.shape)])
+
+
+def _reflect_columns(a: Value, steps: int) -> tuple[Value, Value]:
     *batch, height, width = a.shape
-    steps = min(height, width)
     if not a.size:
         return a, hlo.full([*batch, steps], 0, a.dtype)
     count, block, padding = matrices.blocks(steps)
@@ -53,17 +68,32 @@ def reflections(a: Value) -> tuple[Value, Value]:
 
 def product_of_reflections(packed: Value, taus: Value, width: int) -> Value:
     """The first `width` columns of Q."""
-    return apply_reflections(
-        packed, taus, matrices.identity((*packed.shape[:-1], width), packed.dtype)
-    )
+    x = matrices.identity((*packed.shape[:-1], width), packed.dtype)
+    if cut := matrices.halfway(min(taus.shape[-1], width), 1):
+        corner = _apply_blocks(packed[..., cut:, cut:], taus[..., cut:], x[..., cut:, cut:], False)
+        x, taus = _with_corner(x, corner), taus[..., :cut]
+    return _apply_blocks(packed, taus, x, False)
 
 
 def apply_reflections(packed: Value, taus: Value, x: Value, inverse: bool = False) -> Value:
-    """`q @ x`, or `adjoint(q) @ x`."""
+    """`q @ x`, or `adjoint(q) @ x`. The later reflections of many leave the first rows alone."""
+    if not (cut := matrices.halfway(taus.shape[-1], 1)):
+        return _apply_blocks(packed, taus, x, inverse)
+    if inverse:
+        x = _apply_blocks(packed, taus[..., :cut], x, inverse)
+    x = _with_corner(
+        x, _apply_blocks(packed[..., cut:, cut:], taus[..., cut:], x[..., cut:, :], inverse)
+    )
+    return x if inverse else _apply_blocks(packed, taus[..., :cut], x, inverse)
+
+
+def _apply_blocks(packed: Value, taus: Value, x: Value, inverse: bool) -> Value:
     steps, height = taus.shape[-1], x.shape[-2]
     if not (x.size and steps):
         return x
-    count, block, padding = matrices.blocks(steps)
+    # No panel is factored here, so a large matrix takes wider blocks and fewer passes.
+    is_large = height > matrices.LARGEST_WHOLE
+    count, block, padding = matrices.blocks(steps, matrices.BLOCK * (1 + is_large))
     vectors = matrices.padded(packed[..., :steps], padding, padding)
     taus = hlo.pad_axis(taus, 0, -1, 0, padding)
 

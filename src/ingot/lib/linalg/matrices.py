@@ -79,9 +79,9 @@ def padded(a: Value, more_rows: int, more_columns: int) -> Value:
     return hlo.pad(a, 0, [(0, 0)] * (a.rank - 2) + [(0, more_rows), (0, more_columns)])
 
 
-def blocks(size: int) -> tuple[int, int, int]:
+def blocks(size: int, most: int = BLOCK) -> tuple[int, int, int]:
     """Cut `size` into equal blocks: how many, how large, and the padding that they need."""
-    count = -(-size // BLOCK)
+    count = -(-size // most)
     block = -(-size // count)
     return count, block, count * block - size
 

@@ -1,5 +1,6 @@
-"""Singular values, by one-sided Jacobi rotations of many pairs of rows at once.
+"""Singular values: of wide matrices by way of bidiagonal form, and of the rest by rotations.
 
+One-sided Jacobi rotations turn many pairs of rows at once.
 Each even row is paired with the next. After each round the rows move as in a round-robin
 tournament, so a sweep pairs every two rows once and restores their order. No row moves far, so
 each thread keeps its own.
@@ -15,16 +16,16 @@ import numpy as np
 from ingot import hlo
 from ingot.hlo import Value
 from ingot.lib.chunks import map_matrices
-from ingot.lib.linalg import matrices
-from ingot.lib.linalg.eigen import eigh
+from ingot.lib.linalg import bisection, divide_and_conquer, matrices
+from ingot.lib.linalg.condensing import bidiagonalise
 from ingot.lib.linalg.householder import qr
 from ingot.lib.linalg.matrices import adjoint, squared_magnitude, transpose
 from ingot.lib.precision import widen
 
 MOST_SWEEPS = 50
 """Convergence is quadratic and takes about ten, so this bounds only the hopeless."""
-WORTH_A_GUESS = 32
-"""From this many columns, the sweeps that a good start saves cost more than finding one."""
+WIDEST_ROTATED = 31
+"""With more columns, the sweeps cost more than bidiagonal form does."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,8 @@ def _tall_svd(a: Value, full: bool) -> tuple[Value, Value, Value]:
     a, scale = matrices.normalised(widen(a))
     is_finite = hlo.reduce_all(hlo.is_finite(abs(a)), (-2, -1), keepdims=True)
     # R has the same s and v, in fewer rows.
-    s, v = _orthogonalise_columns(qr(a)[1] if height >= 2 * width else a)
+    solve = _orthogonalise_columns if width <= WIDEST_ROTATED else _by_bidiagonal_form
+    s, v = solve(qr(a)[1] if height >= 2 * width else a)
     # Factoring `u * s`, and not dividing it by s, also finds u where s is zero or absent.
     u, r = qr(a @ v, full)
     phases = hlo.pad_axis(matrices.phase(matrices.diagonal(r)), 1, -1, 0, u.shape[-1] - width)
@@ -84,39 +86,41 @@ def _tall_svd(a: Value, full: bool) -> tuple[Value, Value, Value]:
     return u.astype(dtype), s.astype(dtype.real), v.astype(dtype)
 
 
+def _by_bidiagonal_form(a: Value) -> tuple[Value, Value]:
+    """The falling s and the v, from the tridiagonal matrix of Golub and Kahan.
+
+    Its diagonal is zero, and its couplings are the form's entries in turn. Its eigenvalues are s
+    and -s, and its eigenvectors have the elements of v and u in turn.
+    """
+    form, (batch, _, width) = bidiagonalise(a), a.shape
+    pairs = hlo.stack([form.diagonal, hlo.pad_axis(form.couplings, 0, -1, 0, 1)], -1)
+    couplings = pairs.reshape([batch, 2 * width])[:, :-1]
+    zeros = hlo.full([batch, 2 * width], 0, pairs.dtype)
+    s = abs(bisection.eigenvalues(zeros, couplings, first=width))
+    halves = divide_and_conquer.eigenvectors(zeros, couplings)[:, width:, ::2]
+    # The vector of a tiny s mixes with that of -s. Those of the larger ones set it right.
+    v, _ = qr(transpose(hlo.reverse(halves, 1)))
+    return hlo.reverse(s, 1), form.restored(v.astype(a.dtype))
+
+
 def _orthogonalise_columns(a: Value) -> tuple[Value, Value]:
     """The falling lengths of the orthogonal columns of `a @ v`, and that unitary v."""
     *batch, height, width = a.shape
     half, epsilon = (width + 1) // 2, a.dtype.epsilon
     tolerance = epsilon * math.sqrt(height)
 
-    def is_skew(first: Value, second: Value, between: Value) -> Value:
-        return abs(between) > tolerance * (hlo.sqrt(first) * hlo.sqrt(second) + epsilon**3)
-
     def one_round(_: Value, moved: Value, x: Value, vectors: Value) -> list[Value]:
         top, bottom = x[..., ::2, :], x[..., 1::2, :]
         first, second = (hlo.reduce_sum(squared_magnitude(rows), -1) for rows in (top, bottom))
         between = hlo.reduce_sum(top * hlo.conjugate(bottom), -1)
-        needed = is_skew(first, second, between)
+        needed = abs(between) > tolerance * (hlo.sqrt(first) * hlo.sqrt(second) + epsilon**3)
         rotations = _Rotations.diagonalising(first, second, between, needed)
         return [moved | hlo.reduce_any(needed), rotations.apply(x), rotations.apply(vectors)]
 
     def sweep(count: Value, _: Value, *arrays: Value) -> list[Value]:
-        moved, x, vectors = hlo.for_loop(1, 2 * half, one_round, [False, *arrays])
-        if width >= WORTH_A_GUESS:  # One product spares a last sweep that would change nothing.
-            products = x @ adjoint(x)
-            squares = matrices.real_part(matrices.diagonal(products))
-            # Halving leaves room for the rounding of pairs that were just within the tolerance.
-            skew = is_skew(squares[..., None], squares[..., None, :], products * 0.5)
-            moved &= hlo.reduce_any(skew & ~matrices.on_diagonal(products))
-        return [count + 1, moved, x, vectors]
+        return [count + 1, *hlo.for_loop(1, 2 * half, one_round, [False, *arrays])]
 
-    if width >= WORTH_A_GUESS:
-        # Squaring loses the small values, but the rotations then recover them from `a` itself.
-        guess = eigh(adjoint(a) @ a)[1]
-        arrays = [transpose(a @ guess), transpose(guess)]
-    else:
-        arrays = [transpose(a), matrices.identity((*batch, width, width), a.dtype)]
+    arrays = [transpose(a), matrices.identity((*batch, width, width), a.dtype)]
     _, _, x, vectors = hlo.while_loop(
         lambda count, moved, *_: moved & (count < MOST_SWEEPS),
         sweep,
