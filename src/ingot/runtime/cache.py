@@ -49,7 +49,11 @@ def _code_digest() -> str:
     sources = []
     for folder, children, names in os.walk(Path(__file__).parents[1]):
         children[:] = sorted(set(children) - {"__pycache__"})
-        sources += [Path(folder, name).read_bytes() for name in sorted(names) if name[-3:] == ".py"]
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(
+                f"{folder}/{name}", "rb", buffering=0
+            ) as file:  # Paths would treble the time.
+                sources.append(file.read())
     return digest(sys.version, os.uname().machine, np.__version__, llvmlite.__version__, *sources)
 
 

@@ -116,3 +116,9 @@ def contents(path: Path) -> np.ndarray:
         mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
     memory.ask_for_huge_pages(mapping, 0, size)
     return np.frombuffer(mapping, np.uint8)
+
+
+def release(whole: np.ndarray) -> None:
+    """Give back a mapped file's pages until they are next read. It must not have been written."""
+    if isinstance(whole.base, memoryview) and isinstance(whole.base.obj, mmap.mmap):
+        whole.base.obj.madvise(mmap.MADV_DONTNEED)

@@ -40,6 +40,8 @@ def load(folder: Path, wanted: Sequence[tuple[Place, bool]]) -> list[np.ndarray]
             array = memory.aligned_copy(array) if place in taken else array  # Equals may part ways.
             taken.add(place)
         arrays.append(array)
+    for pack in {place.pack for place in taken}:  # Most variables are never read again.
+        cache_files.release(private(folder / pack))
     return arrays
 
 

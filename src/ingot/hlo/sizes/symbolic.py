@@ -610,7 +610,7 @@ def _reduced_quotient(rest: Size, divisor: int) -> Size:
 
 
 def _extreme(
-    kind: type[Extreme], sizes: Iterable[Size], wins: Callable[[Size, Size], bool]
+    kind: type[Extreme], sizes: Sequence[Size], wins: Callable[[Size, Size], bool]
 ) -> Size:
     def opened(size: Size) -> Iterable[Size]:
         match list(_terms(size).items()):
@@ -618,6 +618,8 @@ def _extreme(
                 return inner.operands
         return [size]
 
+    if Symbolic not in map(type, sizes):
+        return kind.choose(sizes)
     kept: list[Size] = []
     for size in (x for given in sizes for x in opened(given)):
         if not any(wins(other, size) for other in kept):
