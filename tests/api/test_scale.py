@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from api.graph_texts import FLOAT, INT, integer, load, node
 from large_graphs import FLOATS, ONES, called, function_text, integers, real
+from running import compiled
 
 import ingot
 from ingot import hlo
+from ingot.cpu.emit import launch
 
 WIDE = [large.wide_sum, large.wide_concat, large.wide_pack, large.wide_split]
 LARGE = [large.chain, large.layers, *WIDE, large.many_variables, large.many_asserts, large.switched]
@@ -38,6 +40,40 @@ def test_ten_times_the_nodes_take_about_ten_times_the_work(make):
 @pytest.mark.slow
 def test_a_chain_may_have_fifty_thousand_nodes():
     assert_runs(large.chain, 50_000)
+
+
+def test_a_chain_of_reshapes_and_transposes_takes_linear_work():
+    def shuffle(library, x, length):
+        for step in range(length):
+            x = library.transpose(x.reshape([(6, 35), (10, 21), (14, 15)][step % 3]), [1, 0])
+        return x
+
+    def work(length):
+        x = np.arange(210, dtype=np.float32)
+        with cProfile.Profile() as profile:
+            (result,) = compiled(lambda x: shuffle(hlo, x, length), x)
+        np.testing.assert_array_equal(result, shuffle(np, x, length))
+        return sum(entry.callcount for entry in profile.getstats())
+
+    work(1)
+    assert work(14) < 4 * work(7)
+
+
+def test_kernels_that_differ_only_in_a_count_share_a_plan(monkeypatch):
+    plans, plan_nest = [], launch.plan_nest
+    monkeypatch.setattr(launch, "plan_nest", lambda *given: plans.append(1) or plan_nest(*given))
+
+    def count_plans(counts):
+        plans.clear()
+        builder = hlo.Builder()
+        x, limits = builder.parameter(hlo.f32, [300]), builder.parameter(hlo.s64, [len(counts)])
+        parts = [hlo.slice_axis(x, 0, 0, builder.define_size(n, 300)) for n in limits]
+        function = ingot.compile(builder.build([part * 2 for part in parts]), cache_dir="")
+        results = function(np.arange(300), counts)
+        assert [x.tolist() for x in results] == [[*range(0, 2 * n, 2)] for n in counts]
+        return len(plans)
+
+    assert count_plans([3, 300, 0, 17, 64]) == count_plans([5, 9])
 
 
 @pytest.mark.parametrize("make", NESTED)

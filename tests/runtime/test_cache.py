@@ -1,7 +1,10 @@
+import mmap
 import os
 import resource
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +26,18 @@ def test_arrays_come_back_aligned_and_writable(cache):
     assert text == "text" and cache.get("other") is None
     np.testing.assert_array_equal(arrays[1], np.eye(5))
     assert all(is_aligned(array) and array.flags.writeable for array in arrays[:2])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_writable_array_takes_no_memory_until_it_is_read(tmp_path):
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    cache, array = Cache(tmp_path), np.arange(4 << 20)
+    cache.put("key", array)
+    before, found = resident_bytes(), cache.get("key")
+    assert resident_bytes() - before < array.nbytes / 2
+    np.testing.assert_array_equal(found, array)
 
 
 def test_a_large_value_is_private_and_outlives_its_entry(cache):

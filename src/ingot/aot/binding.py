@@ -22,8 +22,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ingot.errors import Error
+from ingot.quotas import usable_cpus
 from ingot.runtime.inputs import Input, as_array
-from ingot.runtime.quotas import usable_cpus
 
 _WRONG_SIZES = -3
 _STATUS_WORDS, _ALIGNMENT = 10, 64

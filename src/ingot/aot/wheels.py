@@ -21,7 +21,7 @@ from ingot.hlo import DType, bf16
 
 DEFAULT_THREADS = 8
 
-_COPIED = ("aot.binding", "errors", "lazy", "runtime.inputs", "runtime.quotas")
+_COPIED = ("aot.binding", "errors", "lazy", "quotas", "runtime.inputs")
 _PLATFORMS = {
     r"(x86_64|amd64)-\w+-linux(-gnu|-musl)?": "linux_x86_64",
     r"(aarch64|arm64)-\w+-linux(-gnu|-musl)?": "linux_aarch64",

@@ -7,7 +7,6 @@ import enum
 import functools
 import itertools
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +26,7 @@ from ingot.runtime.function import MOST_SPECIALISATIONS, Function, Input, Place,
 from ingot.runtime.image import VARIES, Layout
 from ingot.runtime.inputs import as_array
 from ingot.runtime.options import Options
+from ingot.runtime.recent import with_latest
 from ingot.runtime.variable import Variable
 from ingot.runtime.variants import executable_for
 
@@ -76,7 +76,7 @@ class Session:
     ) -> None:
         self.proto, self.options, self.constants = proto, options, constants or {}
         self.store = State()
-        self._stages: OrderedDict[Hashable, Specialisation] = OrderedDict()
+        self._stages: dict[Hashable, Specialisation] = {}
 
     @property
     def proto(self) -> Any:
@@ -88,7 +88,7 @@ class Session:
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {name: value for name, value in self.__dict__.items() if name != "graph"}
-        return kept | {"_stages": OrderedDict()}
+        return kept | {"_stages": {}}
 
     def clone(self) -> Session:
         twin = copy.copy(self)
@@ -126,12 +126,9 @@ class Session:
         """Calls that part ways often come to the same stages later, as do the turns of a loop."""
         self.store.make_writable(source.written)
         key = (source.name, *(self.store.variables[key] for key in source.variables))
-        if key not in self._stages:
-            self._stages[key] = StageCode(source, self.store, self.options)
-        self._stages.move_to_end(key)
-        if len(self._stages) > MOST_STAGES:
-            self._stages.popitem(last=False)
-        return self._stages[key]
+        code = self._stages.get(key) or StageCode(source, self.store, self.options)
+        self._stages = with_latest(self._stages, key, code, MOST_STAGES)
+        return code
 
 
 class Variables(Mapping[str, np.ndarray]):

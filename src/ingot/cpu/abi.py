@@ -40,11 +40,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ingot.allocation import ALIGNMENT as ALIGNMENT
+from ingot.allocation import round_up as round_up
+
 if TYPE_CHECKING:
     from ingot.hlo import ArrayType, Computation, DType
     from ingot.hlo.sizes import Condition
 
-ALIGNMENT = 64
 CANCELLED = -1
 CALL_FAILED = -2
 """What the entry point returns if a fallible custom call has failed."""
@@ -52,10 +54,6 @@ MOST_THREADS = 1023
 STATUS_CANCEL_OFFSET = 0
 STATUS_VALUES_OFFSET = 8
 STATUS_BYTES = 72
-
-
-def round_up(size: int, multiple: int = ALIGNMENT) -> int:
-    return (size + multiple - 1) // multiple * multiple
 
 
 @dataclass(frozen=True)

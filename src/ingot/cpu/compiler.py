@@ -35,6 +35,9 @@ from ingot.hlo.sizes import Guards, Symbol, equal_only_if_proved, hint
 from ingot.passes.pipeline import optimise
 from ingot.precision import FLOAT32, Precision
 
+_MOST_ASSEMBLERS = 3
+"""The emitters cannot keep more threads than this busy."""
+
 
 def compile_program(
     program: Program,
@@ -52,12 +55,12 @@ def compile_program(
 
     The code serves at least the sizes in `example`, which are by default the symbols' hints.
 
-    Given `meanwhile`, another thread assembles the code in parts as it is written. While that
-    finishes, `meanwhile` gets the result's `prepare` and `prepared_from`.
+    Given `meanwhile`, other threads assemble the code in parts as it is written. While they
+    finish, `meanwhile` gets the result's `prepare` and `prepared_from`.
     """
     given = frozenset(given_symbols(program))
     guards = Guards({x: example[x] if example else x.hint for x in given}, program.guards)
-    parts = Background(assembler(target))
+    parts = Background(assembler(target), min(max(threads - 1, 1), _MOST_ASSEMBLERS))
     module = PartedModule(target, lambda text: parts.add([text])) if meanwhile else Module(target)
     planner = Planner(target, renames=not is_timed)
     unit = Unit(module, planner, threads, is_timed, given)

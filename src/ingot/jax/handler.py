@@ -7,6 +7,7 @@ import mmap
 import signal
 import sys
 
+from ingot.allocation import HUGE_PAGE
 from ingot.cpu.abi import ALIGNMENT, CALL_FAILED, CANCELLED, STATUS_BYTES
 from ingot.cpu.llvm.code import Module
 from ingot.cpu.llvm.machine import object_code
@@ -17,7 +18,6 @@ from ingot.hlo.types import s32, s64
 from ingot.jax import ffi
 from ingot.jax.forwarding import RUN_BYTES, HandlerCode, call_site, copy_api, export_foreign_call
 from ingot.jax.records import Loaded, Run, Site
-from ingot.runtime.memory import HUGE_PAGE
 from ingot.runtime.native.interrupts import interruptible
 from ingot.runtime.native.records import Status
 

@@ -12,11 +12,12 @@ import os
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import google_crc32c
 import numpy as np
 
+from ingot import allocation
 from ingot.cpu.abi import round_up
 from ingot.runtime import memory
 
@@ -93,10 +94,10 @@ def write_atomically(path: Path, pieces: Iterable[np.ndarray]) -> None:
     unfinished = path.with_suffix(f".{os.urandom(8).hex()}")
     try:
         # A file that is written in whole huge pages can be mapped with them.
-        with unfinished.open("xb", buffering=memory.HUGE_PAGE) as file:
+        with unfinished.open("xb", buffering=allocation.HUGE_PAGE) as file:
             for piece in pieces:
-                first = -file.tell() % memory.HUGE_PAGE
-                cuts = range(first, len(piece), memory.HUGE_PAGE)
+                first = -file.tell() % allocation.HUGE_PAGE
+                cuts = range(first, len(piece), allocation.HUGE_PAGE)
                 file.writelines(chunk.data for chunk in np.split(piece, cuts))
         unfinished.replace(path)
     finally:
@@ -114,11 +115,12 @@ def contents(path: Path) -> np.ndarray:
             block = memory.allocate(size, is_hot=True)
             return block if file.readinto(block.data) == size else block[:0]
         mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
-    memory.ask_for_huge_pages(mapping, 0, size)
+    allocation.ask_for_huge_pages(mapping, 0, size)
     return np.frombuffer(mapping, np.uint8)
 
 
 def release(whole: np.ndarray) -> None:
     """Give back a mapped file's pages until they are next read. It must not have been written."""
-    if isinstance(whole.base, memoryview) and isinstance(whole.base.obj, mmap.mmap):
-        whole.base.obj.madvise(mmap.MADV_DONTNEED)
+    if len(whole) >= _MAPPED_FROM:
+        mapping = whole.base.obj if isinstance(whole.base, memoryview) else whole.base
+        cast(mmap.mmap, mapping).madvise(mmap.MADV_DONTNEED)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ingot import allocation
 from ingot.runtime import cache_files, memory
 from ingot.runtime.cache_files import Extent
 
@@ -100,7 +101,7 @@ def _find(
 
 
 def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
-    step = memory.HUGE_PAGE
+    step = allocation.HUGE_PAGE
     return len(first) == len(second) and all(
         np.array_equal(first[at : at + step], second[at : at + step])
         for at in range(0, len(first), step)

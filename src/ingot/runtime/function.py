@@ -15,6 +15,7 @@ from ingot.runtime.executable import Executable
 from ingot.runtime.inputs import Input
 from ingot.runtime.native.records import Native, Retired
 from ingot.runtime.native.support import support
+from ingot.runtime.recent import with_latest
 
 __all__ = ["Function", "General", "Input", "RecompileWarning", "Specialisation"]
 
@@ -203,8 +204,9 @@ class Function(Native):
     def _remember(self, key: Key, specialisation: Specialisation) -> None:
         """Exact code is tried first, and then the general code from the oldest and narrowest."""
         if not _is_general(specialisation):
-            kept = [*self._specialisations.items(), (key, specialisation)]
-            self._specialisations = dict(kept[-MOST_SPECIALISATIONS:])
+            self._specialisations = with_latest(
+                self._specialisations, key, specialisation, MOST_SPECIALISATIONS
+            )
         elif specialisation not in self._general:
             self._general = (*self._general, cast(General, specialisation))[-MOST_SPECIALISATIONS:]
         exact = (x for shapes, x in self._specialisations.items() if _takes(x, shapes))

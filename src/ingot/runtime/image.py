@@ -11,6 +11,7 @@ import numpy as np
 from ingot.runtime import locks
 from ingot.runtime.deferred import Deferred
 from ingot.runtime.options import Options
+from ingot.runtime.recent import with_latest
 
 if TYPE_CHECKING:
     from ingot.hlo import ArrayType, Computation, Program, Value
@@ -108,6 +109,8 @@ def counter_image(counting: Program, first: int, options: Options) -> Image:
     from ingot import hlo
     from ingot.hlo.fingerprint import fingerprint
 
+    global _counters
+
     def count(*variables: Value) -> Value:
         return computation.inline([*computation.parameters[:first], *variables])[0]
 
@@ -116,9 +119,8 @@ def counter_image(counting: Program, first: int, options: Options) -> Image:
     program = hlo.Program(hlo.trace(count, counting.parameter_types[first:]), updates=updates)
     key = fingerprint(program), options.key
     with locks.compiling:
-        _counters[key] = image = _counters.pop(key, None) or _compile(program, 0, options)
-        if len(_counters) > _MOST_COUNTERS:
-            del _counters[next(iter(_counters))]
+        image = _counters.get(key) or _compile(program, 0, options)
+        _counters = with_latest(_counters, key, image, _MOST_COUNTERS)
     return image
 
 

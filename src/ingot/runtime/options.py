@@ -10,8 +10,8 @@ from ingot.cpu.target import Target, runnable_target
 from ingot.errors import Error
 from ingot.lazy import cached_property
 from ingot.precision import FLOAT32, Precision
+from ingot.quotas import usable_cpus
 from ingot.runtime.cache import Cache
-from ingot.runtime.quotas import usable_cpus
 
 
 class Options:

@@ -23,6 +23,7 @@ from ingot.errors import Error
 from ingot.lazy import cached_property
 from ingot.runtime.function import MOST_SPECIALISATIONS, Input, RecompileWarning
 from ingot.runtime.options import Options
+from ingot.runtime.recent import with_latest
 
 _TRACES_BEFORE_WARNING = 10
 _TRACED = (tf.types.experimental.ConcreteFunction, tf.types.experimental.PolymorphicFunction)
@@ -95,7 +96,7 @@ class Jitted:
             trace = self._by_specs.get((pattern, specs)) or self._new_trace(
                 pattern, call, names, specs
             )
-            self._by_shapes = dict([*self._by_shapes.items(), (key, trace)][-MOST_SPECIALISATIONS:])
+            self._by_shapes = with_latest(self._by_shapes, key, trace, MOST_SPECIALISATIONS)
         return trace
 
     def _new_trace(

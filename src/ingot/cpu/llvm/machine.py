@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,10 @@ from ingot.errors import Error
 
 @functools.cache
 def target_machine(target: Target) -> Any:
+    return _new_machine(target)
+
+
+def _new_machine(target: Target) -> Any:
     """A CPU's name would bring in extensions that a hypervisor may hide, so it only tunes."""
     import llvmlite.binding as llvm
 
@@ -62,18 +67,42 @@ def _optimised(machine: Any, module: Module | str, *linked: Module) -> Iterator[
 
 
 def object_code(module: Module) -> bytes:
-    return assembler(module.target)(str(module))
+    machine = target_machine(module.target)
+    with _optimised(machine, module) as parsed:
+        return bytes(machine.emit_object(parsed))
 
 
+@functools.cache
 def assembler(target: Target) -> Callable[[str], bytes]:
-    """A function from a module's text to its object code. It imports nothing, and frees the GIL."""
-    machine = target_machine(target)
+    """A function from a module's text to its object code, which many threads may run at once."""
+    idle = [_new_machine(target)]
 
     def assemble(text: str) -> bytes:
+        try:
+            machine = idle.pop()
+        except IndexError:
+            machine = _new_machine(target)
         with _optimised(machine, text) as parsed:
-            return bytes(machine.emit_object(parsed))
+            emitted = _emit_without_the_lock(machine, parsed)
+        idle.append(machine)
+        return emitted
 
     return assemble
+
+
+def _emit_without_the_lock(machine: Any, parsed: Any) -> bytes:
+    """llvmlite makes all calls take turns. LLVM needs that only within one context or machine."""
+    from llvmlite.binding import ffi
+
+    with ffi.OutputString() as problem:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, parsed, True, problem)
+        if not buffer:
+            raise RuntimeError(str(problem))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def linked_object_code(modules: Sequence[Module], exports: Collection[str]) -> bytes:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ingot import allocation
 from ingot.errors import Error, UnsupportedError
 from ingot.tf.formats import schema
 
@@ -20,7 +21,6 @@ STRING = np.dtype(object)
 RESOURCE = np.dtype([("resource", np.uint8)])
 VARIANT = np.dtype([("variant", np.uint8)])
 
-ALIGNMENT = 64  # a cache line, and the widest vector
 MAX_RANK = 64  # NumPy's limit
 MAX_MESSAGE_BYTES = 2**31  # protobuf's limit
 
@@ -135,15 +135,12 @@ def decode_tensor(proto: Any) -> np.ndarray:
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Return an uninitialised array that starts on a cache line."""
-    size = math.prod(shape) * dtype.itemsize
     try:
         if dtype == STRING:
             return np.empty(shape, dtype)
-        memory = np.empty(size + ALIGNMENT, np.uint8)
-    except MemoryError:
+        return allocation.allocate(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    except (Error, MemoryError):
         raise Error(f"there is no memory for a tensor of shape {list(shape)}") from None
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:

@@ -4,8 +4,8 @@ import os
 import pytest
 
 from ingot import Error
+from ingot.quotas import usable_bytes, usable_cpus
 from ingot.runtime import memory
-from ingot.runtime.quotas import usable_bytes, usable_cpus
 
 
 def container(root, groups, files):
@@ -51,6 +51,6 @@ def test_a_containers_memory_limit_is_found(tmp_path, groups, files, expected):
 
 
 def test_a_block_larger_than_the_container_is_refused(monkeypatch):
-    monkeypatch.setattr(memory, "usable_bytes", lambda: 100 << 20)
+    monkeypatch.setattr("ingot.allocation.usable_bytes", lambda: 100 << 20)
     with pytest.raises(Error, match="not enough memory for 200,000,000 bytes"):
         memory.allocate(200_000_000)
