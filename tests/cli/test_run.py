@@ -125,6 +125,20 @@ def test_the_hint_for_an_unsupported_op_works_as_printed(ingot, saved):
     assert ingot("run", model, "--feed", tensor, "--fetch", "Mean", *inputs[::2]) == {"Mean": 3}
 
 
+def test_the_hint_leads_past_a_whole_loop(ingot, saved):
+    import tensorflow as tf
+
+    def doubled(files):
+        def parse(file):
+            return tf.io.parse_tensor(file, tf.float32)
+
+        return {"y": tf.map_fn(parse, files, fn_output_signature=tf.float32) * 2}
+
+    model = saved(doubled, tf.TensorSpec([None], tf.string))
+    _, tensor = shlex.split(re.search("--feed .*", ingot("run", model, '[""]', code=3))[0])
+    assert ingot("run", model, "--feed", tensor, "[1, 2]", "--json") == {"y": [2, 4]}
+
+
 def test_a_graph_is_cut_inside_its_functions(ingot):
     import tensorflow as tf
 

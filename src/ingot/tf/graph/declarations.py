@@ -22,6 +22,7 @@ _OTHER_TYPES = re.compile(
     r"Shape.*|Size|Rank|Where|Arg(Max|Min)|Bucketize|NonMaxSuppression.*|Complex.*|Real|Imag|Angle"
     r"|Bitcast|Resize.*|CropAndResize|AsString|.*Bound|Tensor(List|Array).*|Multinomial|Dequantize"
 )
+_LIST_READS = re.compile(r"Tensor(List(Stack|Gather|GetItem|Concat)|Array(Read|Gather|Concat)).*")
 _SCALAR_SHAPES_SINCE = 22  # Before this producer, an empty shape meant an unknown one.
 
 
@@ -52,6 +53,8 @@ def tensor(graph: Graph, name: str) -> tuple[np.dtype | None, tensors.Shape]:
         return _attribute(node, "dtype"), None if is_vague else shape
     if _PREDICATES.fullmatch(node.op):
         return np.dtype(bool), None
+    if _LIST_READS.fullmatch(node.op) and not position:
+        return _attribute(node, "element_dtype" if "List" in node.op else "dtype"), None
     found = (_attribute(node, attribute) for attribute in _TYPE_ATTRIBUTES)
     dtype = next((each for each in found if each is not None), None)
     if isinstance(dtype, tuple):
