@@ -21,7 +21,10 @@ _SUFFIX_BY_START = {b"PK\x03\x04": ".keras", b"\x89HDF": ".h5"}
 _OLDEST_KERAS = (3, 16)
 """The safe mode of some older ones lets a model run code, or read other files."""
 _INSTALL = f"pip install tensorflow 'keras>={_OLDEST_KERAS[0]}.{_OLDEST_KERAS[1]}'"
-_EXPORT = "load it with the Keras that can, call model.export(folder), and give ingot that folder"
+_EXPORT = (
+    "if you trust it, load it with the Keras that wrote it, which for Keras 2 is tf_keras; then"
+    " call model.export(folder), and give ingot that folder"
+)
 _STYLES = re.compile(r"\x1b\[\d+m")
 
 
