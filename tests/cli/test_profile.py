@@ -48,7 +48,7 @@ def test_the_turns_of_a_loop_are_counted(ingot, saved):
         return tf.while_loop(lambda n, _: n < count, lambda n, x: (n + 1, tf.sin(x)), (0, x))[1]
 
     model = saved(repeat, tf.TensorSpec([64]), tf.TensorSpec([], tf.int32))
-    kernels = ingot("profile", model, "count=37", *QUICK, "--json")["kernels"]
+    kernels = ingot("profile", model, "count=37", "--threads", 1, *QUICK, "--json")["kernels"]
     assert [kernel["runs"] for kernel in kernels if "while/Sin" in kernel["nodes"]] == [37]
 
 
