@@ -65,6 +65,6 @@ def test_the_listing_shows_a_loops_body_inside_it():
     def run(x):
         return hlo.for_loop(0, 1000, lambda _, y: [hlo.sin(y)], [x])[0]
 
-    lines = compiled_for(traced(run, *noise((4096,)))).plan.splitlines()
+    lines = compiled_for(traced(run, *noise((24,)))).plan.splitlines()
     start = next(number for number, line in enumerate(lines) if "= while <-" in line)
-    assert any(line.startswith("    ") and "f32[4096] = loop [" in line for line in lines[start:])
+    assert any(line.startswith("    ") and "f32[24] = loop [" in line for line in lines[start:])

@@ -34,7 +34,7 @@ def band_ensembles(computation: Computation, target: Target, threads: int) -> Co
     def change(old: Value, op: Value) -> Value:
         if isinstance(op, ops.While) and _may_be_an_ensemble(op):
             members = find_members(op, 2 * target.lanes(hlo.f32))
-            if members is not None:
+            if members is not None and _is_worthwhile(op, members, target):
                 users = computation.users[old]
                 picks = {x.index for x in users if isinstance(x, ops.GetTupleElement)}
                 read = sorted(picks) if len(picks) == len(users) > 0 else range(len(op.state))
@@ -52,6 +52,14 @@ def _may_be_an_ensemble(loop: ops.While) -> bool:
         return False
     iterations = most_turns(loop)
     return iterations is None or iterations >= _FEWEST_ITERATIONS
+
+
+def _is_worthwhile(loop: ops.While, members: Members, target: Target) -> bool:
+    """Members that already fill the lanes gain only threads and cache, and the state is copied."""
+    if any(members.axes.get(x, x.rank - 1) != x.rank - 1 for x in loop.state):
+        return True
+    copying = 16 * sum(x.size for x in loop.state) // target.lanes(hlo.f32)
+    return _instructions(loop, target) >= 2 * target.costs.worth_a_thread + copying
 
 
 def _height(loop: ops.While, members: Members, target: Target, threads: int) -> int:
