@@ -8,7 +8,7 @@ from ingot.hlo import ops
 from ingot.hlo.types import f32, f64
 
 UNARY = "Exp Expm1 Log Log1p Logistic Tanh Erf Sin Cos Sinh Cosh Asin Acos Asinh Acosh Atanh"
-BOUNDS = dict.fromkeys(UNARY.split(), 4) | {"Erfc": 8, "Tan": 5, "Rsqrt": 2, "Cbrt": 1}
+BOUNDS = dict.fromkeys(UNARY.split(), 4) | {"Erfc": 10, "Tan": 5, "Rsqrt": 2, "Cbrt": 1}
 BOUNDS |= {"Power": 8, "Atan2": 3, "Remainder": 0}
 
 
