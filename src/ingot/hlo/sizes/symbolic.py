@@ -672,7 +672,16 @@ def _is_proved(key: _Key) -> bool:
 
 def _splits_exactly(size: Symbolic, atom: Atom) -> bool:
     """Whether it is an extreme whose operands must all pass, so that trying each loses nothing."""
-    return isinstance(atom, Minimum if size.terms.get((atom,), 0) > 0 else Maximum)
+    if not isinstance(atom, Minimum if size.terms.get((atom,), 0) > 0 else Maximum):
+        return False
+    rest = {monomial: n for monomial, n in size.terms.items() if monomial != (atom,)}
+    return not _contains(_of(rest), atom)
+
+
+def _contains(size: Size, atom: Atom) -> bool:
+    atoms = size.atoms if isinstance(size, Symbolic) else ()
+    inner = (x for outer in atoms if not isinstance(outer, Symbol) for x in outer.operands)
+    return atom in atoms or any(_contains(x, atom) for x in inner)
 
 
 def _estimates(atom: Atom, factor: Size, rest: Size, rises: bool) -> Iterator[Size]:
