@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     from ingot.api.models import load
     from ingot.hlo import Builder
     from ingot.runtime.custom_calls import register_custom_call
-    from ingot.tf.registry import Const, Context
+    from ingot.tf.context import Context
+    from ingot.tf.registry import Const
 
 # Each name is imported on first use, so that a program pays only for the parts that it needs.
 _MODULES = {
     "Builder": "ingot.hlo",
     "Const": "ingot.tf.registry",
-    "Context": "ingot.tf.registry",
+    "Context": "ingot.tf.context",
     "build": "ingot.aot.building",
     "compile": "ingot.api.computations",
     "jit": "ingot.api.jit",

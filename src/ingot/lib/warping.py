@@ -127,10 +127,10 @@ def reflected(position: Value, length: int) -> Value:
 
 
 def wrapped(position: Value, length: int) -> Value:
-    """Continue `abcd` as `abcd|abcd|abcd`. As in SciPy, turns are counted in `length - 1`."""
-    turns = hlo.floor(abs(position) / greatest(length - 1, 1))
-    after = hlo.select(position > length - 1, position - length * turns, position)
-    return clamped(hlo.select(position < 0, position + length * (turns + 1), after), length)
+    """Continue `abcd` as `abcd|abcd|abcd`. As in SciPy, periods are counted in `length - 1`."""
+    periods = hlo.floor(abs(position) / greatest(length - 1, 1))
+    after = hlo.select(position > length - 1, position - length * periods, position)
+    return clamped(hlo.select(position < 0, position + length * (periods + 1), after), length)
 
 
 def project(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +11,13 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value
 from ingot.hlo.sizes import is_static, presume_at_most
+from ingot.tf.graph.nodes import Node
+from ingot.tf.graph.translator import Translator
+from ingot.tf.registry import Supplied
 from ingot.tf.values import Function, Variable
 
-if TYPE_CHECKING:
-    from ingot.tf.graph.nodes import Node
-    from ingot.tf.graph.translator import Translator
 
-
-class Context:
+class Context(Supplied):
     """The translation of one node."""
 
     def __init__(self, translator: Translator, node: Node) -> None:

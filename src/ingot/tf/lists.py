@@ -6,10 +6,10 @@ run-time indices it is packed into one array, which a step updates in place.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +20,10 @@ from ingot.hlo.sizes import Size, greatest, presume_at_most, same
 from ingot.lib import indexing
 from ingot.tf.formats import tensors
 from ingot.tf.graph.builder import Unstructured
+from ingot.tf.graph.evaluator import Evaluator
 from ingot.tf.graph.nodes import Node, element_type
 from ingot.tf.host import deferred
-from ingot.tf.values import ABSENT, Host, describe
-
-if TYPE_CHECKING:
-    from ingot.tf.graph.translator import Translator
+from ingot.tf.values import ABSENT, Aggregate, Host, describe
 
 Index = int | Value
 """An index or a length that varies is a scalar, even if it is a symbolic size."""
@@ -57,7 +55,7 @@ def _is_alike(item: Value, type: ArrayType) -> bool:
     return item.dtype is type.dtype and hlo.same_shape(item.shape, type.shape)
 
 
-def _is_ragged(translator: Translator, item: Any) -> bool:
+def _is_ragged(translator: Evaluator, item: Any) -> bool:
     """Whether its first size is found within the loops that are being traced."""
     builder = translator.builder
     if not isinstance(item, Value) or not item.rank or not builder.traces:
@@ -65,7 +63,7 @@ def _is_ragged(translator: Translator, item: Any) -> bool:
     return not same(builder.bound_in_scope(item.shape[0], builder.traces[0]), item.shape[0])
 
 
-def as_index(translator: Translator, index: Index) -> Index:
+def as_index(translator: Evaluator, index: Index) -> Index:
     if isinstance(index, int):
         return index
     index = hlo.as_value(index)
@@ -73,11 +71,11 @@ def as_index(translator: Translator, index: Index) -> Index:
     return index.reshape([]).astype(hlo.s32) if known is None else int(known.item())
 
 
-def known_index(translator: Translator, index: Index) -> int:
+def known_index(translator: Evaluator, index: Index) -> int:
     return index if isinstance(index, int) else int(translator.constant(index))
 
 
-def require(translator: Translator, ok: bool | Value, *message: object) -> None:
+def require(translator: Evaluator, ok: bool | Value, *message: object) -> None:
     """Fail now if the condition is known to be false, and otherwise check it at run time."""
     if ok is False:
         raise Error("".join(str(piece) for piece in message))
@@ -85,7 +83,7 @@ def require(translator: Translator, ok: bool | Value, *message: object) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class TensorList(ABC):
+class TensorList(Aggregate):
     """An element that was never set reads as zeros, if its shape can be told."""
 
     dtype: np.dtype
@@ -94,24 +92,25 @@ class TensorList(ABC):
     limit: int | None
     """The most elements that may be pushed."""
 
+    def components(self) -> Iterable[object]:
+        return ()
+
     @abstractmethod
-    def loose(self, translator: Translator) -> LooseList: ...
+    def loose(self, translator: Evaluator) -> LooseList: ...
 
     @abstractmethod
     def packed(self) -> PackedList | None:
         """The list as one array, unless its elements differ in type or are not plain tensors."""
 
-    def packed_or_loose(self, translator: Translator, index: Index) -> TensorList:
+    def packed_or_loose(self, translator: Evaluator, index: Index) -> TensorList:
         """The form that can take `index`, if there is one."""
         return (None if isinstance(index, int) else self.packed()) or self
 
-    def get(self, translator: Translator, index: Index, shape: tensors.Shape = None) -> Any:
+    def get(self, translator: Evaluator, index: Index, shape: tensors.Shape = None) -> Any:
         self.require_inside(translator, index)
         return self.packed_or_loose(translator, index)._get(translator, index, shape)
 
-    def set(
-        self, translator: Translator, index: Index, item: Any, grow: bool = False
-    ) -> TensorList:
+    def set(self, translator: Evaluator, index: Index, item: Any, grow: bool = False) -> TensorList:
         if grow:
             require(translator, index >= 0, "index ", index, " is negative")
         else:
@@ -119,31 +118,31 @@ class TensorList(ABC):
         self._require_fit(item)
         return self.packed_or_loose(translator, index)._set(translator, index, item, grow)
 
-    def push(self, translator: Translator, item: Any) -> TensorList:
+    def push(self, translator: Evaluator, item: Any) -> TensorList:
         if self.limit is not None:
             message = "the list is full, at its limit of ", self.limit, " elements"
             require(translator, self.length < as_index(translator, self.limit), *message)
         self._require_fit(item)
         return self._set(translator, self.length, item, grow=True)
 
-    def pop(self, translator: Translator, shape: tensors.Shape = None) -> tuple[TensorList, Any]:
+    def pop(self, translator: Evaluator, shape: tensors.Shape = None) -> tuple[TensorList, Any]:
         require(translator, self.length > 0, "the list is empty")
         last = self.length - 1
         return self._shortened(last), self._get(translator, last, shape)
 
-    def require_inside(self, translator: Translator, index: Index) -> None:
+    def require_inside(self, translator: Evaluator, index: Index) -> None:
         is_inside = (index >= 0) & (index < self.length)
         require(translator, is_inside, "index ", index, " is not in [0, ", self.length, ")")
 
     @abstractmethod
-    def stacked(self, translator: Translator, shape: tensors.Shape = None) -> Any:
+    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> Any:
         """The elements along a new first axis. `shape` adds to what is known of theirs."""
 
     @abstractmethod
-    def _get(self, translator: Translator, index: Index, shape: tensors.Shape) -> Any: ...
+    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> Any: ...
 
     @abstractmethod
-    def _set(self, translator: Translator, index: Index, item: Any, grow: bool) -> TensorList: ...
+    def _set(self, translator: Evaluator, index: Index, item: Any, grow: bool) -> TensorList: ...
 
     @abstractmethod
     def _shortened(self, length: Index) -> TensorList: ...
@@ -176,10 +175,13 @@ class LooseList(TensorList):
     items: tuple[Any, ...]
     """None stands for an element that was never set."""
 
+    def components(self) -> Iterable[object]:
+        return self.items
+
     def with_items(self, items: Sequence[Any]) -> LooseList:
         return replace(self, items=tuple(items), length=len(items))
 
-    def loose(self, translator: Translator) -> LooseList:
+    def loose(self, translator: Evaluator) -> LooseList:
         return self
 
     def packed(self) -> PackedList | None:
@@ -200,12 +202,12 @@ class LooseList(TensorList):
                 packed = replace(packed, buffer=packed.with_row(index, item))
         return packed
 
-    def stacked(self, translator: Translator, shape: tensors.Shape = None) -> Any:
+    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> Any:
         items = self.filled_in(translator, shape)
         if self.dtype == tensors.STRING and not items:
             return Host.of(np.empty((0, *self.zeros(shape).shape), object))
         if items and all(isinstance(item, Host) for item in items):
-            return translator.on_host(lambda *rows: [np.stack(rows)], items)[0]
+            return translator.run_python(lambda *rows: [np.stack(rows)], items)[0]
         if not items:
             return hlo.expand_dims(self.zeros(shape), 0)[:0]
         if any(item.shape != items[0].shape for item in items):
@@ -213,7 +215,7 @@ class LooseList(TensorList):
             raise Error(f"elements of different shapes cannot be stacked: {shapes}")
         return hlo.stack(items)
 
-    def filled_in(self, translator: Translator, shape: tensors.Shape = None) -> list[Any]:
+    def filled_in(self, translator: Evaluator, shape: tensors.Shape = None) -> list[Any]:
         """The elements, with zeros for those that were never set."""
         items = [deferred.computed(translator, item) for item in self.items]
         if all(item is not None for item in items):
@@ -221,13 +223,13 @@ class LooseList(TensorList):
         zeros = self.zeros(shape, *(item.shape for item in items if isinstance(item, Value | Host)))
         return [zeros if item is None else item for item in items]
 
-    def _get(self, translator: Translator, index: Index, shape: tensors.Shape) -> Any:
+    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> Any:
         item = self.items[known_index(translator, index)]
         if item is not None:
             return item
         return self.zeros(shape, *(x.shape for x in self.items if isinstance(x, Value)))
 
-    def _set(self, translator: Translator, index: Index, item: Any, grow: bool) -> TensorList:
+    def _set(self, translator: Evaluator, index: Index, item: Any, grow: bool) -> TensorList:
         at = known_index(translator, index)
         gap = unset_items(at - len(self.items))
         return self.with_items((*self.items[:at], *gap, item, *self.items[at + 1 :]))
@@ -238,12 +240,12 @@ class LooseList(TensorList):
 
 
 @dataclass(eq=False)
-class Hold:
-    """A loop's hold on a list, whose capacity then stays as it is."""
+class Carrier:
+    """The loop that carries a list. The list's capacity is fixed for all its iterations."""
 
     loop: Node
     most_grown: Size = 0
-    """The most elements that one step may add, to the list or to any made from it."""
+    """The most elements that one iteration may add, to the list or to any made from it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,15 +255,18 @@ class PackedList(TensorList):
     """`capacity` elements, or None while none has been set."""
     repeated: Value | None = None
     """A short constant that every element equals. Gradients keep shapes in lists."""
-    hold: Hold | None = None
+    carrier: Carrier | None = None
     grown: int = 0
-    """The most elements that may have been added in the current step of a loop."""
+    """The most elements that may have been added in the current iteration of a loop."""
 
     @staticmethod
     def of(rows: Value, element_shape: tensors.Shape = None) -> PackedList:
         merge_shapes(element_shape, rows.shape[1:])
         length = rows.shape[0] if isinstance(rows.shape[0], int) else hlo.constant(rows.shape[0])
         return PackedList(rows.dtype.numpy, element_shape, length, None, rows.shape[0], rows)
+
+    def components(self) -> Iterable[object]:
+        return self.buffer, self.length
 
     def filled(self, element: ArrayType) -> Value:
         """The buffer, made now if there is none yet."""
@@ -278,8 +283,8 @@ class PackedList(TensorList):
         return replace(self, dtype=s32.numpy, element_shape=(), buffer=None, repeated=None)
 
     def grown_to(self, grown: int) -> PackedList:
-        if self.hold is not None:
-            self.hold.most_grown = greatest(self.hold.most_grown, grown)
+        if self.carrier is not None:
+            self.carrier.most_grown = greatest(self.carrier.most_grown, grown)
         return replace(self, grown=grown)
 
     def with_capacity(self, capacity: int) -> PackedList:
@@ -288,7 +293,7 @@ class PackedList(TensorList):
         buffer = hlo.pad_axis(self.buffer, 0, 0, 0, capacity - self.capacity)
         return replace(self, capacity=capacity, buffer=buffer)
 
-    def loose(self, translator: Translator) -> LooseList:
+    def loose(self, translator: Evaluator) -> LooseList:
         length = int(min(known_index(translator, self.length), self.capacity))
         items = [None if self.buffer is None else self.buffer[at] for at in range(length)]
         return LooseList(self.dtype, self.element_shape, length, self.limit, tuple(items))
@@ -296,11 +301,11 @@ class PackedList(TensorList):
     def packed(self) -> PackedList:
         return self
 
-    def stacked(self, translator: Translator, shape: tensors.Shape = None) -> Any:
+    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> Any:
         buffer = self.filled(self.zeros(shape).type) if self.buffer is None else self.buffer
         return translator.builder.leading(buffer, self.length)
 
-    def _get(self, translator: Translator, index: Index, shape: tensors.Shape) -> Any:
+    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> Any:
         if self.repeated is not None:
             return self.repeated
         if self.buffer is None:
@@ -309,27 +314,27 @@ class PackedList(TensorList):
         assert buffer is not None
         return hlo.squeeze(hlo.dynamic_slice_axis(buffer, 0, index, 1), 0)
 
-    def _set(self, translator: Translator, index: Index, item: Any, grow: bool) -> TensorList:
+    def _set(self, translator: Evaluator, index: Index, item: Any, grow: bool) -> TensorList:
         if not deferred.is_text(item):
             item = deferred.computed(translator, item)
         if item is ABSENT and self.buffer is not None:
             item = hlo.full(self.buffer.shape[1:], 0, self.buffer.dtype)
-        if self.hold is not None and self.buffer is None and _is_ragged(translator, item):
+        if self.carrier is not None and self.buffer is None and _is_ragged(translator, item):
             return RaggedList.of(self, self.for_sizes())._set(translator, index, item, grow)
         if not isinstance(item, Value) or not self._takes(item):
-            if self.hold is not None:
+            if self.carrier is not None:
                 raise Unstructured
             return self.loose(translator)._set(translator, index, item, grow)
-        roomy = self._reaching(translator, index) if grow else self
-        roomy = roomy.with_capacity(greatest(roomy.capacity, 1))
+        enlarged = self._reaching(translator, index) if grow else self
+        enlarged = enlarged.with_capacity(greatest(enlarged.capacity, 1))
         repeated = self._still_repeated(translator, item) if index is self.length else None
-        return replace(roomy, buffer=roomy.with_row(index, item), repeated=repeated)
+        return replace(enlarged, buffer=enlarged.with_row(index, item), repeated=repeated)
 
     def _takes(self, item: Value) -> bool:
         buffer = self.buffer
         return buffer is None or (buffer.dtype, buffer.shape[1:]) == (item.dtype, item.shape)
 
-    def _still_repeated(self, translator: Translator, item: Value) -> Value | None:
+    def _still_repeated(self, translator: Evaluator, item: Value) -> Value | None:
         is_first = isinstance(self.length, int) and self.length == 0
         if (
             not item.dtype.is_integer
@@ -349,7 +354,7 @@ class PackedList(TensorList):
             else None
         )
 
-    def _reaching(self, translator: Translator, index: Index) -> PackedList:
+    def _reaching(self, translator: Evaluator, index: Index) -> PackedList:
         """The list made long enough to have `index`."""
         is_push = index is self.length
         if isinstance(index, int) and isinstance(self.length, int):
@@ -357,9 +362,9 @@ class PackedList(TensorList):
         else:
             length = index + 1 if is_push else hlo.maximum(self.length, index + 1)
         longer = replace(self, length=length)
-        if self.hold is not None:
+        if self.carrier is not None:
             has_space = hlo.as_value(index, hlo.s32).astype(hlo.s64) < self.capacity
-            translator.builder.check_capacity(has_space, self.hold.loop)
+            translator.builder.check_capacity(has_space, self.carrier.loop)
             return longer.grown_to(self.grown + 1)
         if isinstance(index, int):
             most = index
@@ -387,15 +392,18 @@ class RaggedList(TensorList):
     def of(rows: PackedList, sizes: PackedList) -> RaggedList:
         return RaggedList(rows.dtype, rows.element_shape, rows.length, rows.limit, rows, sizes)
 
+    def components(self) -> Iterable[object]:
+        return self.rows, self.sizes
+
     def packed(self) -> None:
         return None
 
-    def loose(self, translator: Translator) -> LooseList:
+    def loose(self, translator: Evaluator) -> LooseList:
         length = known_index(translator, self.length)
         items = tuple(self._get(translator, at, None) for at in range(length))
         return LooseList(self.dtype, self.element_shape, length, self.limit, items)
 
-    def stacked(self, translator: Translator, shape: tensors.Shape = None) -> Any:
+    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> Any:
         sizes = self.sizes.stacked(translator) - 1
         most = hlo.reduce_max(sizes)
         are_alike = hlo.reduce_all(hlo.equal(sizes, most)) & (most >= 0)
@@ -403,7 +411,7 @@ class RaggedList(TensorList):
             return translator.builder.leading(self.rows.stacked(translator), most, 1)
         return self.loose(translator).stacked(translator, shape)
 
-    def concatenated(self, translator: Translator) -> tuple[Value, Value]:
+    def concatenated(self, translator: Evaluator) -> tuple[Value, Value]:
         """The elements joined along their first axis, and each one's size along it."""
         rows, sizes = self.rows.stacked(translator), self.sizes.stacked(translator) - 1
         _require_set(translator, sizes)
@@ -413,13 +421,13 @@ class RaggedList(TensorList):
         joined = indexing.take_rows(flat, translator.builder.leading(places, count))
         return joined, sizes.astype(hlo.s64)
 
-    def _get(self, translator: Translator, index: Index, shape: tensors.Shape) -> Any:
+    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> Any:
         size = self.sizes._get(translator, index, ()) - 1
         _require_set(translator, size)
         return translator.builder.leading(self.rows._get(translator, index, None), size)
 
-    def _set(self, translator: Translator, index: Index, item: Any, grow: bool) -> TensorList:
-        if self.rows.hold is None or not translator.builder.traces:
+    def _set(self, translator: Evaluator, index: Index, item: Any, grow: bool) -> TensorList:
+        if self.rows.carrier is None or not translator.builder.traces:
             return self.loose(translator)._set(translator, index, item, grow)
         if not isinstance(item, Value) or not item.rank:
             raise Unstructured
@@ -438,7 +446,7 @@ class RaggedList(TensorList):
         return RaggedList.of(*(replace(x, length=length) for x in (self.rows, self.sizes)))
 
 
-def _require_set(translator: Translator, sizes: Value) -> None:
+def _require_set(translator: Evaluator, sizes: Value) -> None:
     message = "an element that was never set has an unknown shape"
     translator.builder.check(hlo.reduce_all(sizes >= 0), message)
 

@@ -18,6 +18,7 @@ to every error, so a kernel just raises `Error` for what it can see at compile t
     Host            a tensor of strings, or anything else that only Python holds
     list[...]       any number of one of these. Several lists share the inputs equally.
     Any             whatever arrives, and likewise any other class, such as `TensorList`
+    Unread          the same, but a reference variable is passed as it is, and not read
 
 An input with a default, as in `axis: Const | None = None`, lets one kernel serve two versions.
 
@@ -28,6 +29,9 @@ are used. A default must be TensorFlow's own, since SavedModels drop attributes 
     string              `str`; or `bytes`    tensor    a NumPy array
     list                a tuple              func      `Function`, for `context.call`
     shape               a tuple with None for each unknown size, or None for an unknown rank
+
+Attributes that several kernels share are the fields of a dataclass derived from `Attributes`, which
+each takes as one keyword-only parameter.
 
 **Outputs** are returned as one value, a sequence of them, or None. A NumPy array becomes a
 constant. Where the size depends on the data, make an array as large as the result can be, and
@@ -74,16 +78,16 @@ import numpy as np
 
 from ingot.errors import Error
 from ingot.lazy import cached_property
-from ingot.tf.context import Context
 from ingot.tf.values import Function, Host, Variable
 
 __all__ = [
+    "Attributes",
     "Const",
-    "Context",
     "Function",
     "Host",
     "Kernel",
     "Sizes",
+    "Unread",
     "Variable",
     "kernel",
     "kernels",
@@ -91,8 +95,17 @@ __all__ = [
 
 Const: TypeAlias = Annotated[np.ndarray, "known at compile time"]
 Sizes: TypeAlias = Annotated[np.ndarray, "integers or symbolic sizes"]
+Unread: TypeAlias = Annotated[object, "whatever arrives, with a reference variable left unread"]
 
 _Implementation = TypeVar("_Implementation", bound=Callable[..., Any])
+
+
+class Supplied:
+    """The base of a class of parameter that the translator makes, from itself and the node."""
+
+
+class Attributes:
+    """The base of a dataclass whose fields are attributes, which several kernels share."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +115,10 @@ class Input:
     kind: Any
     is_list: bool
     is_optional: bool
+
+    @cached_property
+    def is_supplied(self) -> bool:
+        return _derives(self.kind, Supplied)
 
 
 @dataclass(frozen=True)
@@ -143,15 +160,28 @@ class Kernel:
 
     @cached_property
     def inputs(self) -> list[Input]:
-        return [parameter for parameter in self.positional if parameter.kind is not Context]
+        return [parameter for parameter in self.positional if not parameter.is_supplied]
+
+    @cached_property
+    def _groups(self) -> dict[str, type]:
+        return {
+            p.name: p.annotation for p in self._parameters if _derives(p.annotation, Attributes)
+        }
 
     @cached_property
     def attributes(self) -> dict[str, Attribute]:
-        return {
-            p.name: Attribute(_mentioned(p.annotation), p.default)
-            for p in self._parameters
-            if p.kind is p.KEYWORD_ONLY
-        }
+        own = [
+            p for p in self._parameters if p.kind is p.KEYWORD_ONLY and p.name not in self._groups
+        ]
+        shared = (p for group in self._groups.values() for p in _fields(group))
+        return {p.name: Attribute(_mentioned(p.annotation), p.default) for p in (*own, *shared)}
+
+    def keywords(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """The kernel's keyword arguments, with the attributes of each group gathered into it."""
+        for name, group in self._groups.items():
+            given = (p.name for p in _fields(group) if p.name in attributes)
+            attributes[name] = group(**{field: attributes.pop(field) for field in given})
+        return attributes
 
     def list_length(self, count: int) -> int:
         """How many of a node's `count` inputs go to each list."""
@@ -164,12 +194,23 @@ class Kernel:
         raise Error(f"the op cannot take {count} inputs")
 
 
+def _derives(annotation: object, base: type) -> bool:
+    return base in getattr(annotation, "__mro__", ())
+
+
+@functools.cache
+def _fields(group: type) -> list[inspect.Parameter]:
+    types, parameters = typing.get_type_hints(group), inspect.signature(group).parameters
+    return [p.replace(annotation=types[name]) for name, p in parameters.items()]
+
+
 def _as_input(parameter: inspect.Parameter) -> Input:
     kind = _without_none(parameter.annotation)
     is_list = typing.get_origin(kind) in (list, Sequence)
     if is_list:
         kind = typing.get_args(kind)[0]
-    kind = next((alias for alias in (Const, Sizes) if kind == alias), kind)
+    kind = next((alias for alias in (Const, Sizes, Unread) if kind == alias), kind)
+    kind = Any if kind is object else kind
     return Input(kind, is_list, parameter.default is not parameter.empty)
 
 

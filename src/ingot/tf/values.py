@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,7 +91,28 @@ class Variable(Cell):
         self.set(value)
 
 
-def describe(value: Any) -> str:
+def dereferenced(value: Any) -> Any:
+    """The contents of a reference variable, and anything else as it is."""
+    return value.read() if isinstance(value, Variable) and value.is_reference else value
+
+
+class Aggregate(ABC):
+    """Something that is made of other values, as a list is."""
+
+    @abstractmethod
+    def components(self) -> Iterable[object]: ...
+
+
+def values_in(things: Iterable[object]) -> Iterator[Value]:
+    """The HLO values that make up values of any kind."""
+    for thing in things:
+        if isinstance(thing, Value):
+            yield thing
+        elif isinstance(thing, Aggregate):
+            yield from values_in(thing.components())
+
+
+def describe(value: object) -> str:
     """A value's type, for messages."""
     match value:
         case Value():

@@ -79,7 +79,7 @@ def test_a_loop_that_appends_tokens_compiles_once_however_far_it_goes(compilatio
     assert len(compilations) == 1
 
 
-def test_a_call_that_outgrows_its_room_updates_variables_once():
+def test_a_call_that_outgrows_its_capacity_updates_variables_once():
     calls = tf.Variable(0)
 
     def squares(n):
@@ -107,7 +107,7 @@ def test_the_gradient_of_a_loop_needs_no_maximum_iterations(compilations):
     assert len(compilations) == 1
 
 
-def test_one_program_can_gather_only_for_a_bounded_number_of_turns():
+def test_one_program_can_gather_only_for_a_bounded_number_of_iterations():
     arrays = floats(3), ZERO
     whole_program(
         Pair(lambda x, n: gradient_of_powers(x, n, maximum_iterations=9), *arrays), *arrays
@@ -137,7 +137,7 @@ def test_a_body_that_cannot_take_its_shapes_does_no_harm_until_it_runs():
         pair.compiled(floats(3), ints(1))
 
 
-def test_nested_loops_share_the_room_of_what_they_grow():
+def test_nested_loops_share_the_capacity_of_what_they_grow():
     def triangle(n):
         def row(i, array):
             push = lambda j, array: (j + 1, array.write(array.size(), i * j))  # noqa: E731
@@ -149,7 +149,7 @@ def test_nested_loops_share_the_room_of_what_they_grow():
     assert_matches(triangle, ints(20))
 
 
-def test_a_list_that_a_step_extends_only_for_itself_has_room():
+def test_a_list_that_a_step_extends_only_for_itself_has_capacity():
     def sums(x):
         def step(i, items):
             longer = list_ops.tensor_list_push_back(items, x[i])

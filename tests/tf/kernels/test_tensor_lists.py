@@ -77,14 +77,14 @@ def test_misusing_a_list_is_an_error(message):
     assert_both_fail(FAULTS[message], floats(4, 3), np.array(7, np.int32), match=message)
 
 
-@pytest.mark.parametrize("turns", [3, 100_000])
-def test_a_very_long_list_is_written_and_stacked(turns):
+@pytest.mark.parametrize("count", [3, 100_000])
+def test_a_very_long_list_is_written_and_stacked(count):
     def run(x):
         def write(at, items):
             return at + 1, items.write(at, x * tf.cast(at, tf.float32))
 
         items = tf.TensorArray(tf.float32, 100_000).write(99_999, x)
-        return tf.while_loop(lambda at, _: at < min(turns, 99_999), write, (0, items))[1].stack()
+        return tf.while_loop(lambda at, _: at < min(count, 99_999), write, (0, items))[1].stack()
 
     assert_matches(run, np.array([1, 2], np.float32))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +14,8 @@ from ingot.hlo.builder import close_over
 from ingot.hlo.value import serial_numbers
 from ingot.tf.graph import forms
 from ingot.tf.graph.builder import Unstructured
+from ingot.tf.graph.translator import Translator
 from ingot.tf.values import Function
-
-if TYPE_CHECKING:
-    from ingot.tf.graph.translator import Translator
 
 
 def choose(

@@ -28,13 +28,12 @@ from ingot.hlo.sizes import (
 )
 from ingot.hlo.value import serial_numbers
 from ingot.tf.formats import tensors
-from ingot.tf.graph import forms
 from ingot.tf.graph.assumptions import Assumptions
 from ingot.tf.graph.builder import NodeBuilder, Unstructured
 from ingot.tf.graph.folding import Folder
 from ingot.tf.graph.nodes import Body, Tensor, naming
 from ingot.tf.graph.stages import Runner, Source, Stager
-from ingot.tf.values import Cell, Host, Variable
+from ingot.tf.values import Cell, Host, Variable, values_in
 
 _LARGEST_TRUSTED_BOUND = 1 << 24
 
@@ -294,9 +293,9 @@ class Evaluator:
 
     def _live_values(self) -> Iterator[Value]:
         for scope in self.scopes:
-            yield from forms.values_in(scope.live())
+            yield from values_in(scope.live())
         for contents in (*self._suspended, self.contents):
-            yield from forms.values_in(contents.values())
+            yield from values_in(contents.values())
 
     def _ask(self, request: Callable[[Runner], Any]) -> Any:
         assert self.runner is not None

@@ -16,7 +16,7 @@ from ingot.hlo.sizes import Size, at_most, greatest, least, same, symbols_in
 from ingot.hlo.sizes.guards import current_example
 from ingot.tf.graph.builder import NodeBuilder, Unstructured
 from ingot.tf.graph.nodes import Node
-from ingot.tf.lists import LooseList, PackedList, RaggedList, TensorList
+from ingot.tf.lists import PackedList, RaggedList, TensorList
 from ingot.tf.values import ABSENT
 
 _SIZE = ArrayType(hlo.s32)
@@ -145,7 +145,7 @@ class ListForm:
     capacity: Size
     element: ArrayType | None = None
     repeated: Value | None = None
-    is_roomy: bool = False
+    is_enlarged: bool = False
     grown: int = 0
 
     @property
@@ -173,15 +173,15 @@ class ListForm:
                 greatest(self.grown, other.grown),
             )
             return replace(form, capacity=capacity, grown=grown)
-        # An outer loop makes room for all the steps of the loops inside it.
-        hold = self.model.hold
-        if hold and hold.most_grown and hold.loop is growth.loop and not self.is_roomy:
-            capacity = self.capacity + growth.steps() * hold.most_grown
+        # An outer loop reserves capacity for all the iterations of the loops inside it.
+        carrier = self.model.carrier
+        if carrier and carrier.most_grown and carrier.loop is growth.loop and not self.is_enlarged:
+            capacity = self.capacity + growth.steps() * carrier.most_grown
             limit = (
                 capacity if self.model.limit is None else greatest(self.model.limit, self.capacity)
             )
             model = self.model.with_capacity(least(capacity, limit))
-            return replace(form, model=model, capacity=model.capacity, is_roomy=True)
+            return replace(form, model=model, capacity=model.capacity, is_enlarged=True)
         if not at_most(other.capacity, self.capacity):
             raise Unstructured
         return form
@@ -268,20 +268,6 @@ def choose(builder: NodeBuilder, condition: Value, on_true: Any, on_false: Any) 
     form = common([on_true, on_false], Crossing())
     pairs = zip(form.leaves(on_true, builder), form.leaves(on_false, builder))
     return form.rebuild((hlo.select(condition, *pair) for pair in pairs), builder)
-
-
-def values_in(things: Iterable[Any]) -> Iterator[Value]:
-    """The HLO values that make up values of any kind."""
-    for thing in things:
-        match thing:
-            case Value():
-                yield thing
-            case PackedList():
-                yield from values_in([thing.buffer, thing.length])
-            case RaggedList():
-                yield from values_in([thing.rows, thing.sizes])
-            case LooseList():
-                yield from values_in(thing.items)
 
 
 def _common(first: Length, second: Length) -> Length:

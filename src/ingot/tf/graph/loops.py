@@ -1,4 +1,4 @@
-"""Translates a loop: to one HLO loop, or else turn by turn."""
+"""Translates a loop: to one HLO loop, or else unrolled."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ from ingot.tf.graph.evaluator import CallFailed, Scope
 from ingot.tf.graph.forms import Crossing, Fixed, Form, Growth, ListForm
 from ingot.tf.graph.nodes import Body, Node
 from ingot.tf.graph.translator import Translator
-from ingot.tf.lists import Hold, PackedList, RaggedList, TensorList
-from ingot.tf.values import Cell, Variable
+from ingot.tf.lists import Carrier, PackedList, RaggedList, TensorList
+from ingot.tf.values import Cell, Variable, values_in
 
-MOST_UNROLLED_TURNS = 10_000
+MOST_UNROLLED_ITERATIONS = 10_000
 
 _MOST_TRUSTED_BOUND = 256  # A loop with a larger bound and an early exit seldom needs all of it.
 _MOST_WIDENINGS = 64
@@ -94,21 +94,21 @@ def _as_one_loop(translator: Translator, start: Callable[[], _Loop]) -> list[Any
 
 
 def _unroll(translator: Translator, test: Test, step: Step, state: list[Any]) -> list[Any]:
-    """Translate each turn for its own shapes. Each test that is not constant ends a stage."""
+    """Translate each iteration for its own shapes. A test that is not constant ends a stage."""
     holder = Scope(Body("", [], []), state)
     translator.scopes.append(holder)
     try:
-        for _ in range(MOST_UNROLLED_TURNS):
+        for _ in range(MOST_UNROLLED_ITERATIONS):
             goes_on = test(state)
-            # Finishing the turn keeps stages alike, so that later turns find them compiled.
-            pending = [x for x in forms.values_in(state) if not translator.folder.is_constant(x)]
+            # Finishing the iteration keeps stages alike, so that later ones find them compiled.
+            pending = [x for x in values_in(state) if not translator.folder.is_constant(x)]
             if not translator.constants([goes_on], [] if translator.builder.traces else pending)[0]:
                 return state
             holder.arguments = state = step(state)
     finally:
         translator.scopes.pop()
     raise UnsupportedError(
-        f"a loop whose shapes change from turn to turn may take {MOST_UNROLLED_TURNS} turns at most"
+        f"a loop whose shapes change may take {MOST_UNROLLED_ITERATIONS} iterations at most"
     )
 
 
@@ -157,8 +157,8 @@ class _Loop:
             form = forms.carrying(value, self.crossing)
         if isinstance(form, ListForm):
             value = form.model
-            roomy = value.with_capacity(greatest(value.capacity, 1))
-            model = replace(roomy, hold=value.hold or Hold(self.node))
+            enlarged = value.with_capacity(greatest(value.capacity, 1))
+            model = replace(enlarged, carrier=value.carrier or Carrier(self.node))
             form = replace(form, model=model, capacity=model.capacity, grown=0)
         self.initial.append(value)
         self.forms.append(form)
@@ -184,7 +184,7 @@ class _Loop:
         raise Unstructured
 
     def _rotated(self) -> list[Any]:
-        """An HLO condition cannot write, so test at the end of each turn and carry the answer."""
+        """An HLO condition cannot write, so test after each iteration and carry the answer."""
 
         def step(state: list[Any]) -> list[Any]:
             following = self.step(state[:-1])
@@ -248,7 +248,7 @@ class _Loop:
         trips, has_retries = self._trips(), self.translator.runner is not None
         if trips.most is None and not has_retries:
             raise UnsupportedError(
-                "it gathers values for a number of turns that is not known, so it cannot be one"
+                "it gathers values for an unknown number of iterations, so it cannot be one"
                 " program; give the loop a constant maximum_iterations"
             )
         is_trusted = trips.most is not None and (
@@ -279,18 +279,20 @@ class _Loop:
         return state[: self.count]
 
     def _after(self, value: Any, initial: Any, following: Any) -> Any:
-        """Hand a list back to whichever loop held it before."""
+        """Hand a list back to whichever loop carried it before."""
         if isinstance(value, RaggedList) and value is not initial:
             rows = self._after(value.rows, initial, following.rows)
-            return RaggedList.of(rows, replace(value.sizes, hold=rows.hold, length=rows.length))
+            return RaggedList.of(
+                rows, replace(value.sizes, carrier=rows.carrier, length=rows.length)
+            )
         if not isinstance(value, PackedList) or value is initial:
             return value
         grown = initial.grown
-        if initial.hold is not None and (per_step := following.packed().grown):
+        if initial.carrier is not None and (per_step := following.packed().grown):
             grown += per_step * self._capacity()
         length = value.length
         if isinstance(length, Value) and (known := self.folder.fold(length)) is not None:
             length = int(known)
         if value.buffer is initial.buffer and value.length == initial.length:
             return initial
-        return replace(value, hold=initial.hold, length=length).grown_to(grown)
+        return replace(value, carrier=initial.carrier, length=length).grown_to(grown)

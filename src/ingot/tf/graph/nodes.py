@@ -54,7 +54,7 @@ class Node:
         return tensors.decode_attribute(self.protos[name]) if name in self.protos else default
 
     def attributes_for(self, kernel: Kernel) -> dict[str, Any]:
-        """The keyword arguments of `kernel`."""
+        """The attributes that `kernel` declares, in the forms that it declares."""
         found = {}
         for name, declared in kernel.attributes.items():
             if name in self.given:

@@ -10,25 +10,27 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value
 from ingot.tf.graph import forms
 from ingot.tf.graph.builder import Unstructured
+from ingot.tf.graph.evaluator import Evaluator, Scope
 from ingot.tf.graph.nodes import Node, Tensor, naming
+from ingot.tf.host import deferred
+from ingot.tf.values import dereferenced
 
-if TYPE_CHECKING:
-    from ingot.tf.graph.evaluator import Scope
-    from ingot.tf.graph.translator import Translator
-
+Apply = Callable[[Node, Sequence[Any]], list[Any]]
+"""Translates one node, from its inputs to its outputs."""
 Guard = frozenset[tuple[Value, bool]]
 _ALWAYS: Guard = frozenset()
 
 
-def run(translator: Translator, scope: Scope) -> list[Any]:
-    return _Run(translator, scope).results()
+def run(translator: Evaluator, scope: Scope, apply: Apply) -> list[Any]:
+    return _Run(translator, scope, apply).results()
 
 
 def _in_order(guard: Guard) -> list[tuple[Value, bool]]:
@@ -41,8 +43,8 @@ def _holds(guard: Guard) -> Value:
 
 
 class _Run:
-    def __init__(self, translator: Translator, scope: Scope) -> None:
-        self.translator, self.scope = translator, scope
+    def __init__(self, translator: Evaluator, scope: Scope, apply: Apply) -> None:
+        self.translator, self.scope, self.apply = translator, scope, apply
         self.nodes: dict[str, Guard | None] = {}
         """None is the guard of what is dead."""
         self.sides: dict[Tensor, Guard | None] = {}
@@ -97,9 +99,7 @@ class _Run:
         if guard is None:
             return
         inputs = self.scope.lookup(node.inputs)
-        outputs = (
-            self._guarded(node, inputs, guard) if guard else self.translator.apply(node, inputs)
-        )
+        outputs = self._guarded(node, inputs, guard) if guard else self.apply(node, inputs)
         self.scope.outputs[node.name] = outputs
         if node.op in ("Switch", "RefSwitch"):
             self._switch(node, inputs[1], guard)
@@ -109,7 +109,7 @@ class _Run:
         outer, before, holds = builder.guard, dict(translator.contents), _holds(guard)
         with translator.undone_on_failure():
             builder.guard = holds if outer is None else outer & holds
-            outputs = translator.apply(node, inputs)
+            outputs = self.apply(node, inputs)
             changes = translator.take_changes(before)
             chosen = [forms.choose(builder, holds, new, c.get()) for c, new in changes.items()]
             translator.fill_cells(changes, chosen)
@@ -117,7 +117,7 @@ class _Run:
 
     def _switch(self, node: Node, predicate: Any, guard: Guard) -> None:
         translator = self.translator
-        predicate = translator.coerce(predicate, Value)
+        predicate = deferred.computed(translator, dereferenced(predicate))
         # A fed flag, such as `is_training`, is worth a program for each of its two values.
         if translator.runner and translator.inputs_behind([predicate]):
             translator.constant(predicate)
@@ -139,7 +139,7 @@ class _Run:
         outputs: list[Any] = []
         for at in reversed(rests):
             [value] = self.scope.lookup([node.inputs[at]])
-            arrived = [self.translator.apply(node, [value])[0], hlo.constant(at)]
+            arrived = [self.apply(node, [value])[0], hlo.constant(at)]
             if outputs and rests[at]:
                 holds, builder = _holds(rests[at]), self.translator.builder
                 arrived = [forms.choose(builder, holds, *pair) for pair in zip(arrived, outputs)]

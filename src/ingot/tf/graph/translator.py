@@ -23,9 +23,8 @@ from ingot.hlo.sizes import (
     substitute,
 )
 from ingot.hlo.value import serial_numbers
-from ingot.tf.context import Context
 from ingot.tf.formats import tensors
-from ingot.tf.graph import forms, switches
+from ingot.tf.graph import switches
 from ingot.tf.graph.assumptions import Assumptions
 from ingot.tf.graph.builder import Unstructured
 from ingot.tf.graph.evaluator import Evaluator, Scope
@@ -34,8 +33,8 @@ from ingot.tf.graph.nodes import Body, Node, element_type, naming
 from ingot.tf.graph.stages import Runner
 from ingot.tf.graph.store import Store
 from ingot.tf.host import deferred
-from ingot.tf.registry import Const, Kernel, Sizes
-from ingot.tf.values import Cell, Function, Host, Variable, describe
+from ingot.tf.registry import Const, Kernel, Sizes, Unread
+from ingot.tf.values import Cell, Function, Host, Variable, dereferenced, describe, values_in
 
 # Kernels leave it to Python to trip over inputs that no valid graph has, such as a wrong rank.
 _LAYERS = {
@@ -82,7 +81,7 @@ class Translator(Evaluator):
         self.scopes.append(scope)
         try:
             if body.has_switches:
-                return switches.run(self, scope)
+                return switches.run(self, scope, self.apply)
             for scope.position, node in enumerate(body.nodes):
                 scope.outputs[node.name] = self.apply(node, scope.lookup(node.inputs))
             return scope.lookup(body.results)
@@ -110,7 +109,7 @@ class Translator(Evaluator):
             builder.node = outer
         if next(serial_numbers) > start + 1:  # Most nodes of an exported model make no op.
             written = [self.contents.get(value) for value in inputs if isinstance(value, Cell)]
-            made = [*forms.values_in([*outputs, *written]), *builder.effects[earlier:]]
+            made = [*values_in([*outputs, *written]), *builder.effects[earlier:]]
             _mark_origin(made, node.name, start)
         return outputs
 
@@ -186,22 +185,21 @@ class Translator(Evaluator):
         length, at = kernel.list_length(len(inputs)), 0
         arguments: list[Any] = []
         for parameter in kernel.positional:
-            if parameter.kind is Context:
-                arguments.append(Context(self, node))
+            if parameter.is_supplied:
+                arguments.append(parameter.kind(self, node))
             elif parameter.is_list:
                 arguments.append([self.coerce(x, parameter.kind) for x in inputs[at : at + length]])
                 at += length
             elif at < len(inputs):
                 arguments.append(self.coerce(inputs[at], parameter.kind))
                 at += 1
-        return kernel.implementation(*arguments, **node.attributes_for(kernel))
+        return kernel.implementation(*arguments, **kernel.keywords(node.attributes_for(kernel)))
 
     def coerce(self, value: Any, kind: Any) -> Any:
-        """Bring a value to a kind of input. Only `object` leaves a reference variable unread."""
-        if kind is object or (kind is Value and isinstance(value, Value)):
+        """Bring a value to a kind of input. Only `Unread` leaves a reference variable unread."""
+        if kind is Unread or (kind is Value and isinstance(value, Value)):
             return value
-        if isinstance(value, Variable) and value.is_reference and kind is not Variable:
-            value = value.read()
+        value = value if kind is Variable else dereferenced(value)
         if kind is Any:
             return value
         value = deferred.computed(self, value)

@@ -18,10 +18,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ingot.errors import UnsupportedError
+from ingot.tf.context import Context
+from ingot.tf.graph.evaluator import Evaluator
 from ingot.tf.graph.translator import literal
 from ingot.tf.host import deferred
 from ingot.tf.host.deferred import Deferred, OnHost, Step
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import dereferenced
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -44,7 +47,7 @@ def kind_of(dtype: np.dtype) -> Gives:
 
 
 def defer(
-    context: Context,
+    translator: Evaluator,
     function: Callable[..., Any],
     inputs: Sequence[Any],
     *gives: Gives,
@@ -55,14 +58,15 @@ def defer(
     Numbers of a steady shape come back as values, and the rest stays on the host. A pure
     function of constants is applied at once.
     """
-    translator = context.translator
-    inputs = [x if isinstance(x, Deferred) else translator.coerce(x, Any) for x in inputs]
+    inputs = [*map(dereferenced, inputs)]
     arrays = [deferred.known_array(translator, value) for value in inputs]
     if is_pure and all(array is not None for array in arrays):
         constants = function(*arrays)
         return [literal(np.asarray(x)) for x in ([constants] if len(gives) == 1 else constants)]
 
-    step = Step(function, inputs, str(context.node), None if len(gives) == 1 else len(gives))
+    step = Step(
+        function, inputs, str(translator.builder.node), None if len(gives) == 1 else len(gives)
+    )
     has_text, has_ragged = any(map(deferred.is_text, inputs)), any(map(deferred.varies, inputs))
     results = [
         Deferred(
@@ -128,9 +132,9 @@ class _Deferring:
         parameters = [inspect.Parameter("context", ordinary, annotation=Context)]
         for parameter in inspect.signature(self._function, eval_str=True).parameters.values():
             if parameter.kind is parameter.VAR_POSITIONAL:
-                parameter = parameter.replace(kind=ordinary, annotation=list[object])
+                parameter = parameter.replace(kind=ordinary, annotation=list[Unread])
             elif parameter.kind is not parameter.KEYWORD_ONLY:
-                parameter = parameter.replace(kind=ordinary, annotation=object)
+                parameter = parameter.replace(kind=ordinary, annotation=Unread)
             parameters.append(parameter)
         return inspect.Signature(parameters)
 
@@ -139,7 +143,7 @@ class _Deferring:
         if not self._accepts(context, inputs):
             return NotImplemented
         function = functools.partial(self._function, **attributes) if attributes else self._function
-        return defer(context, function, inputs, *self._gives)
+        return defer(context.translator, function, inputs, *self._gives)
 
 
 def string_array(strings: Iterable[bytes], shape: Sequence[int] = (-1,)) -> np.ndarray:

@@ -8,16 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ingot.errors import Error
 from ingot.hlo import Value
-from ingot.tf.values import Host
-
-if TYPE_CHECKING:
-    from ingot.tf.graph.translator import Translator
+from ingot.tf.graph.evaluator import Evaluator
+from ingot.tf.values import Host, describe
 
 # What NumPy raises for inputs that do not fit an op.
 _REFUSALS = (Error, ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
@@ -58,19 +56,19 @@ def varies(value: Any) -> bool:
     return isinstance(value, Deferred) and value.varies
 
 
-def known_array(translator: Translator, value: Any) -> np.ndarray | None:
+def known_array(translator: Evaluator, value: Any) -> np.ndarray | None:
     """The elements of a value that no call can change."""
     if isinstance(value, Host):
         return value.array
     return translator.folder.fold(value) if isinstance(value, Value) else None
 
 
-def compute(translator: Translator, wanted: Sequence[Deferred]) -> list[Any]:
+def compute(translator: Evaluator, wanted: Sequence[Deferred]) -> list[Any]:
     """Add a step to the call that computes `wanted`, and return them as values or strings."""
     missing = [deferred for deferred in wanted if deferred.computed is None]
     if missing:
         routine = _Routine(translator, missing)
-        *results, registers = translator.on_host(routine, routine.inputs)
+        *results, registers = translator.run_python(routine, routine.inputs)
         for deferred, result in zip(missing, results):
             deferred.computed = result
         for step, start in routine.starts.items():
@@ -78,7 +76,7 @@ def compute(translator: Translator, wanted: Sequence[Deferred]) -> list[Any]:
     return [deferred.computed for deferred in wanted]
 
 
-def computed(translator: Translator, value: Any) -> Any:
+def computed(translator: Evaluator, value: Any) -> Any:
     """Any value as it is, unless it is deferred."""
     return compute(translator, [value])[0] if isinstance(value, Deferred) else value
 
@@ -89,8 +87,8 @@ class _Routine:
     The registers are returned too, as one opaque scalar, for later routines to draw on.
     """
 
-    def __init__(self, translator: Translator, wanted: Sequence[Deferred]) -> None:
-        self.inputs: list[Any] = []
+    def __init__(self, translator: Evaluator, wanted: Sequence[Deferred]) -> None:
+        self.inputs: list[Value | Host] = []
         self.starts: dict[Step, int] = {}
         self._registers: list[Any] = []
         self._input_registers: list[int] = []
@@ -106,7 +104,7 @@ class _Routine:
                 self._add(translator, step)
         self._results = [self._register_of(translator, deferred) for deferred in wanted]
 
-    def _add(self, translator: Translator, step: Step) -> None:
+    def _add(self, translator: Evaluator, step: Step) -> None:
         function, inputs = step.function, step.inputs
         if step.kept:
             function, inputs = _recall(_span(step.kept[1], step.count)), step.kept[:1]
@@ -115,11 +113,13 @@ class _Routine:
         self._registers += [None] * (step.count or 1)
         self._instructions.append((function, sources, _span(start, step.count), step.node))
 
-    def _register_of(self, translator: Translator, value: Any) -> int:
+    def _register_of(self, translator: Evaluator, value: Any) -> int:
         if isinstance(value, Deferred):
             return self.starts[value.step] + value.position
         self._registers.append(known := known_array(translator, value))
         if known is None:
+            if not isinstance(value, Value | Host):
+                raise Error(f"it needs a tensor, but got {describe(value)}")
             self.inputs.append(value)
             self._input_registers.append(len(self._registers) - 1)
         return len(self._registers) - 1

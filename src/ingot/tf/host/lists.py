@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,11 +12,9 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.tf.context import Context
 from ingot.tf.formats import tensors
+from ingot.tf.graph.evaluator import Evaluator
 from ingot.tf.host.declaring import Gives, boxed, defer, elements
 from ingot.tf.lists import Index, LooseList, TensorList, as_index, known_index, merge_shapes
-
-if TYPE_CHECKING:
-    from ingot.tf.graph.translator import Translator
 
 _Writes: TypeAlias = "tuple[int, np.ndarray, _Writes] | None"
 
@@ -69,9 +67,8 @@ def _flatten(contents: np.ndarray) -> np.ndarray:
     return boxed(contents.item().flattened())
 
 
-def _defer(translator: Translator, function: Callable[..., Any], *inputs: Any, gives: Gives) -> Any:
-    assert translator.builder.node is not None
-    return defer(Context(translator, translator.builder.node), function, inputs, gives)[0]
+def _defer(translator: Evaluator, function: Callable[..., Any], *inputs: Any, gives: Gives) -> Any:
+    return defer(translator, function, inputs, gives)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,14 +80,14 @@ class HostList(TensorList):
 
     @staticmethod
     def of_rows(
-        translator: Translator, tensor: Any, dtype: np.dtype, element_shape: tensors.Shape
+        translator: Evaluator, tensor: Any, dtype: np.dtype, element_shape: tensors.Shape
     ) -> HostList:
         contents = _defer(translator, _of_rows, tensor, gives=Gives.STRINGS)
         count = _defer(translator, _count, contents, gives=Gives.NUMBERS | Gives.DENSE)
         return HostList(dtype, element_shape, as_index(translator, count), None, contents)
 
     @staticmethod
-    def of(translator: Translator, items: TensorList) -> HostList:
+    def of(translator: Evaluator, items: TensorList) -> HostList:
         """Any list, in a form whose elements are read in constant time."""
         function: Callable[..., np.ndarray]
         if isinstance(items, HostList):
@@ -113,7 +110,7 @@ class HostList(TensorList):
     def _gives(self) -> Gives:
         return Gives.STRINGS if self._holds_objects else Gives.NUMBERS
 
-    def loose(self, translator: Translator) -> LooseList:
+    def loose(self, translator: Evaluator) -> LooseList:
         length = known_index(translator, self.length)
         items = tuple(self._get(translator, index, None) for index in range(length))
         return LooseList(self.dtype, self.element_shape, length, self.limit, items)
@@ -121,13 +118,13 @@ class HostList(TensorList):
     def packed(self) -> None:
         return None
 
-    def stacked(self, translator: Translator, shape: tensors.Shape = None) -> Any:
+    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> Any:
         def stack(contents: np.ndarray, length: np.ndarray) -> np.ndarray:
             return self._stack(contents.item().pick(range(length)), shape)
 
         return self._read(translator, stack, hlo.as_value(self.length))
 
-    def gathered(self, translator: Translator, indices: Any, shape: tensors.Shape) -> Any:
+    def gathered(self, translator: Evaluator, indices: Any, shape: tensors.Shape) -> Any:
         def gather(contents: np.ndarray, length: np.ndarray, indices: np.ndarray) -> np.ndarray:
             if np.any(outside := (indices < 0) | (indices >= length)):
                 raise Error(f"index {indices[outside][0]} is not in [0, {length})")
@@ -136,7 +133,7 @@ class HostList(TensorList):
         return self._read(translator, gather, hlo.as_value(self.length), indices)
 
     def scattered(
-        self, translator: Translator, indices: np.ndarray, rows: Any, grow: bool
+        self, translator: Evaluator, indices: np.ndarray, rows: Any, grow: bool
     ) -> TensorList:
         def scatter(contents: np.ndarray, rows: np.ndarray) -> np.ndarray:
             if indices.ndim != 1 or rows.shape[:1] != indices.shape:
@@ -166,16 +163,18 @@ class HostList(TensorList):
             return [np.concatenate(parts), lengths]
 
         inputs = self.contents, hlo.as_value(self.length)
-        return defer(context, concatenate, inputs, self._gives | Gives.RAGGED, Gives.NUMBERS)
+        return defer(
+            context.translator, concatenate, inputs, self._gives | Gives.RAGGED, Gives.NUMBERS
+        )
 
-    def _get(self, translator: Translator, index: Index, shape: tensors.Shape) -> Any:
+    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> Any:
         def get(contents: np.ndarray, length: np.ndarray, index: np.ndarray) -> np.ndarray:
             item = contents.item().get(index.item())
             return self._zeros(contents.item().pick(range(length)), shape) if item is None else item
 
         return self._read(translator, get, hlo.as_value(self.length), hlo.as_value(index))
 
-    def _set(self, translator: Translator, index: Index, item: Any, grow: bool) -> TensorList:
+    def _set(self, translator: Evaluator, index: Index, item: Any, grow: bool) -> TensorList:
         inputs = self.contents, hlo.as_value(index), item
         contents = _defer(translator, _write, *inputs, gives=Gives.STRINGS)
         return replace(
@@ -191,7 +190,7 @@ class HostList(TensorList):
     def _shortened(self, length: Index) -> TensorList:
         return replace(self, length=length)
 
-    def _read(self, translator: Translator, function: Callable[..., Any], *inputs: Any) -> Any:
+    def _read(self, translator: Evaluator, function: Callable[..., Any], *inputs: Any) -> Any:
         return _defer(translator, function, self.contents, *inputs, gives=self._gives | Gives.DENSE)
 
     def _zeros(self, items: Sequence[np.ndarray | None], shape: tensors.Shape) -> np.ndarray:

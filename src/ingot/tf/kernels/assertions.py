@@ -9,7 +9,8 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, ops
 from ingot.hlo.sizes import at_most, is_static
-from ingot.tf.registry import Context, Host, kernel
+from ingot.tf.context import Context
+from ingot.tf.registry import Host, kernel
 
 
 @kernel("Assert")
@@ -20,11 +21,11 @@ def assert_(context: Context, condition: Value, data: list[Any], *, summarize: i
     if known is not None and known.all():
         return
     message: list[object] = ["assertion failed:"]
-    room = ops.Check.MOST_VALUES
+    spare = ops.Check.MOST_VALUES
     for item in data:
         message.append(" [")
-        for at, piece in enumerate(_pieces(context, item, summarize if summarize >= 0 else room)):
-            if isinstance(piece, Value) and (room := room - 1) < 0:
+        for at, piece in enumerate(_pieces(context, item, summarize if summarize >= 0 else spare)):
+            if isinstance(piece, Value) and (spare := spare - 1) < 0:
                 message.append("...")
                 break
             message += [" " * bool(at), piece]

@@ -9,9 +9,10 @@ from ingot.errors import Error
 from ingot.hlo import DType, Kind, Value
 from ingot.lib import special
 from ingot.lib.precision import halves_in_f32, widen
+from ingot.tf.context import Context
 from ingot.tf.kernels.operands import require_one_shape
 from ingot.tf.kernels.size_arithmetic import floored
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import kernel
 
 _FUNCTIONS: dict[str, Callable[[Value, Value], Value]] = {
     "Add": hlo.add,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ingot import hlo
 from ingot.hlo import DType, Kind, Value, pred
+from ingot.tf.context import Context
 from ingot.tf.kernels import size_arithmetic
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import kernel
 
 
 @kernel("Cast")

@@ -8,11 +8,12 @@ from typing import Any
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value
+from ingot.tf.context import Context
 from ingot.tf.graph import branches as branching
 from ingot.tf.graph.loops import translate_loop
 from ingot.tf.kernels.host.loops import run_on_host
 from ingot.tf.kernels.operands import has_elements
-from ingot.tf.registry import Context, Function, kernel
+from ingot.tf.registry import Function, Unread, kernel
 
 
 @kernel("PartitionedCall", "StatefulPartitionedCall")
@@ -53,7 +54,7 @@ def case(
 
 
 @kernel("While", "StatelessWhile", "XlaWhile")
-def while_(context: Context, inputs: list[object], *, cond: Function, body: Function) -> list[Any]:
+def while_(context: Context, inputs: list[Unread], *, cond: Function, body: Function) -> list[Any]:
     translator = context.translator
 
     def test(state: list[Any]) -> Value:
@@ -65,7 +66,7 @@ def while_(context: Context, inputs: list[object], *, cond: Function, body: Func
 
 
 @kernel("Switch", "RefSwitch", outputs=("output_false", "output_true"))
-def switch(data: object, predicate: Value) -> list[object]:
+def switch(data: Unread, predicate: Value) -> list[object]:
     """`graph.switches` decides which output is alive."""
     if predicate.type != hlo.ArrayType(hlo.pred):
         raise Error(f"the predicate must be a scalar bool, but it is {predicate.type}")
@@ -79,6 +80,6 @@ def merge(inputs: list[Any]) -> list[object]:
 
 
 @kernel("Enter", "RefEnter", "Exit", "RefExit", "NextIteration", "RefNextIteration", "LoopCond")
-def frame_edge(data: object) -> list[object]:
+def frame_edge(data: Unread) -> list[object]:
     """`graph.frames` gives these their meaning. Outside a loop they only pass a value on."""
     return [data]

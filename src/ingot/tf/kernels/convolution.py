@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ingot import hlo
 from ingot.errors import Error
@@ -11,19 +12,17 @@ from ingot.hlo import Shape, Value, Window
 from ingot.lib import convolution
 from ingot.tf.kernels.operands import require_rank, require_shape, size_array
 from ingot.tf.kernels.windows import Ints, Layout, read_sizes, sliding_window
-from ingot.tf.registry import Context, Sizes, kernel
+from ingot.tf.registry import Attributes, Sizes, kernel
 
 
 @dataclass(frozen=True)
-class _Geometry:
-    """A convolution's attributes. A depthwise filter is [taps..., channels, multiplier]."""
-
-    data_format: str
+class _Geometry(Attributes):
     strides: Ints
-    dilations: Ints
     padding: str
     explicit_paddings: Ints = ()
-    is_depthwise: bool = False
+    data_format: str = "NHWC"
+    dilations: Ints = (1, 1, 1, 1)
+    is_depthwise: ClassVar[bool] = False
 
     @property
     def layout(self) -> Layout:
@@ -38,6 +37,12 @@ class _Geometry:
         return convolution.convolve(image, filters.reshape(grouped), window, labels, groups)
 
     def image_gradient(self, sizes: Sizes, filters: Value, gradient: Value) -> Value:
+        if sizes.shape == (2,) and self.layout.rank == 4:  # The height and the width alone.
+            require_rank(filters, 4, "the filter")
+            require_rank(gradient, 4, "the gradient")
+            sizes = size_array(
+                self.layout.shape(gradient.shape[0], sizes.tolist(), filters.shape[2])
+            )
         shape = read_sizes("input_sizes", sizes, self.layout.rank)
         # It runs in phases, each with its own share of the taps.
         filters = filters.reshape([*map(int, filters.shape[:-2]), *filters.shape[-2:]])
@@ -82,110 +87,71 @@ class _Geometry:
         return (*taps, inputs, outputs), window, groups, shape
 
 
-def _is_depthwise(context: Context) -> bool:
-    return context.op.startswith("Depthwise")
+class _Depthwise(_Geometry):
+    """Its filter is [taps..., channels, multiplier]."""
+
+    is_depthwise = True
 
 
-@kernel("Conv2D", "DepthwiseConv2dNative")
-def conv_2d(
-    context: Context,
-    image: Value,
-    filters: Value,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (1, 1, 1, 1),
+@dataclass(frozen=True)
+class _Volume(_Geometry):
+    data_format: str = "NDHWC"
+    dilations: Ints = (1, 1, 1, 1, 1)
+
+
+@kernel("Conv2D")
+def conv_2d(image: Value, filters: Value, *, geometry: _Geometry) -> Value:
+    return geometry.convolve(image, filters)
+
+
+@kernel("Conv2DBackpropInput")
+def conv_2d_input_grad(
+    sizes: Sizes, filters: Value, gradient: Value, *, geometry: _Geometry
 ) -> Value:
-    return _Geometry(
-        data_format, strides, dilations, padding, explicit_paddings, _is_depthwise(context)
-    ).convolve(image, filters)
+    return geometry.image_gradient(sizes, filters, gradient)
 
 
-@kernel("Conv2DBackpropInput", "DepthwiseConv2dNativeBackpropInput")
-def conv_2d_backprop_input(
-    context: Context,
-    input_sizes: Sizes,
-    filters: Value,
-    gradient: Value,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (1, 1, 1, 1),
+@kernel("Conv2DBackpropFilter")
+def conv_2d_filter_grad(
+    image: Value, sizes: Sizes, gradient: Value, *, geometry: _Geometry
 ) -> Value:
-    geometry = _Geometry(
-        data_format, strides, dilations, padding, explicit_paddings, _is_depthwise(context)
-    )
-    if input_sizes.shape == (2,):  # The height and the width alone.
-        require_rank(filters, 4, "the filter")
-        require_rank(gradient, 4, "the gradient")
-        shape = geometry.layout.shape(gradient.shape[0], input_sizes.tolist(), filters.shape[2])
-        input_sizes = size_array(shape)
-    return geometry.image_gradient(input_sizes, filters, gradient)
+    return geometry.filter_gradient(image, sizes, gradient)
 
 
-@kernel("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter")
-def conv_2d_backprop_filter(
-    context: Context,
-    image: Value,
-    filter_sizes: Sizes,
-    gradient: Value,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (1, 1, 1, 1),
+@kernel("DepthwiseConv2dNative")
+def depthwise(image: Value, filters: Value, *, geometry: _Depthwise) -> Value:
+    return geometry.convolve(image, filters)
+
+
+@kernel("DepthwiseConv2dNativeBackpropInput")
+def depthwise_input_grad(
+    sizes: Sizes, filters: Value, gradient: Value, *, geometry: _Depthwise
 ) -> Value:
-    return _Geometry(
-        data_format, strides, dilations, padding, explicit_paddings, _is_depthwise(context)
-    ).filter_gradient(image, filter_sizes, gradient)
+    return geometry.image_gradient(sizes, filters, gradient)
+
+
+@kernel("DepthwiseConv2dNativeBackpropFilter")
+def depthwise_filter_grad(
+    image: Value, sizes: Sizes, gradient: Value, *, geometry: _Depthwise
+) -> Value:
+    return geometry.filter_gradient(image, sizes, gradient)
 
 
 @kernel("Conv3D")
-def conv_3d(
-    image: Value,
-    filters: Value,
-    *,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-    dilations: Ints = (1, 1, 1, 1, 1),
-) -> Value:
-    return _Geometry(data_format, strides, dilations, padding).convolve(image, filters)
+def conv_3d(image: Value, filters: Value, *, geometry: _Volume) -> Value:
+    return geometry.convolve(image, filters)
 
 
 @kernel("Conv3DBackpropInputV2")
-def conv_3d_backprop_input(
-    input_sizes: Sizes,
-    filters: Value,
-    gradient: Value,
-    *,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-    dilations: Ints = (1, 1, 1, 1, 1),
+def conv_3d_input_grad(
+    sizes: Sizes, filters: Value, gradient: Value, *, geometry: _Volume
 ) -> Value:
-    geometry = _Geometry(data_format, strides, dilations, padding)
-    return geometry.image_gradient(input_sizes, filters, gradient)
+    return geometry.image_gradient(sizes, filters, gradient)
 
 
 @kernel("Conv3DBackpropFilterV2")
-def conv_3d_backprop_filter(
-    image: Value,
-    filter_sizes: Sizes,
-    gradient: Value,
-    *,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-    dilations: Ints = (1, 1, 1, 1, 1),
-) -> Value:
-    geometry = _Geometry(data_format, strides, dilations, padding)
-    return geometry.filter_gradient(image, filter_sizes, gradient)
+def conv_3d_filter_grad(image: Value, sizes: Sizes, gradient: Value, *, geometry: _Volume) -> Value:
+    return geometry.filter_gradient(image, sizes, gradient)
 
 
 @kernel("Conv")
@@ -206,11 +172,11 @@ def conv(
         raise Error(f"{image.type} with batch_dims {batch_dims} needs 2 or 3 spatial dimensions")
     spatial = "DHW"[-spatial_rank:]
     geometry = _Geometry(
-        f"NC{spatial}" if data_format == "CHANNELS_FIRST" else f"N{spatial}C",
         strides,
-        dilations or (1,) * (spatial_rank + 2),
         padding,
         explicit_paddings,
+        f"NC{spatial}" if data_format == "CHANNELS_FIRST" else f"N{spatial}C",
+        dilations or (1,) * (spatial_rank + 2),
     )
     batch, rest = image.shape[:batch_dims], image.shape[batch_dims:]
     result = geometry.convolve(image.reshape([math.prod(batch), *rest]), filters)

@@ -6,11 +6,12 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Shape, Value, f32
 from ingot.lib import warping
+from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import check_each, check_range
 from ingot.tf.kernels.operands import require_rank, require_shape
 from ingot.tf.kernels.resize import choose, require_pixels, target_size
 from ingot.tf.kernels.windows import read_sizes
-from ingot.tf.registry import Context, Sizes, kernel
+from ingot.tf.registry import Sizes, kernel
 
 _IS_LINEAR = {"bilinear": True, "nearest": False}
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ingot.errors import Error
 from ingot.hlo import ArrayType, DType, TupleType, Value
-from ingot.tf.registry import Context, kernel
+from ingot.tf.context import Context
+from ingot.tf.registry import kernel
 
 _PartialShape = tuple[int | None, ...] | None
 

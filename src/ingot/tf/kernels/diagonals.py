@@ -16,6 +16,7 @@ from ingot.errors import Error
 from ingot.hlo import Shape, Value, s32, s64
 from ingot.hlo.sizes import greatest, least
 from ingot.lib.indexing import strided
+from ingot.tf.context import Context
 from ingot.tf.kernels.operands import (
     as_integer,
     as_integers,
@@ -23,7 +24,7 @@ from ingot.tf.kernels.operands import (
     require_rank,
     require_shape,
 )
-from ingot.tf.registry import Const, Context, Sizes, kernel
+from ingot.tf.registry import Const, Sizes, kernel
 
 
 @dataclass(frozen=True)

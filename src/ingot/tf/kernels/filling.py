@@ -9,10 +9,11 @@ from ingot.errors import Error
 from ingot.hlo import DType, Value
 from ingot.hlo.sizes import Size, as_size, ceil_divide, greatest, is_static, presume_at_most
 from ingot.lib.indexing import as_indices, positions
+from ingot.tf.context import Context
 from ingot.tf.kernels.offsets import distance
 from ingot.tf.kernels.operands import as_count, as_integer, as_sizes, require_rank
 from ingot.tf.kernels.size_arithmetic import whole_numbers
-from ingot.tf.registry import Context, Sizes, kernel
+from ingot.tf.registry import Sizes, kernel
 
 
 @kernel("Fill")

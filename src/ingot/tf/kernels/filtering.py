@@ -8,6 +8,7 @@ from ingot import hlo
 from ingot.hlo import DType, Value, pred, s32, s64
 from ingot.lib import indexing
 from ingot.lib.matching import first_occurrences, is_member
+from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import check_range
 from ingot.tf.kernels.operands import (
     require_few_parts,
@@ -15,7 +16,7 @@ from ingot.tf.kernels.operands import (
     require_rank,
     require_shape,
 )
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, kernel
 
 
 @kernel("Where")

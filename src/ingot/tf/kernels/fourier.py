@@ -5,7 +5,8 @@ from __future__ import annotations
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Shape, Value, c64, f32
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.context import Context
+from ingot.tf.registry import Const, kernel
 
 
 def _axis_count(context: Context, x: Value) -> int:

@@ -7,6 +7,7 @@ from ingot.errors import Error
 from ingot.hlo import Value
 from ingot.hlo.sizes import at_most, same
 from ingot.lib import indexing
+from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import (
     are_within,
     check_coordinates,
@@ -14,7 +15,7 @@ from ingot.tf.kernels.index_checks import (
     ignores_bad_indices,
 )
 from ingot.tf.kernels.operands import as_integer, require_leading_shape, require_least_rank
-from ingot.tf.registry import Const, Context, Variable, kernel
+from ingot.tf.registry import Const, Variable, kernel
 
 
 @kernel("Gather", "GatherV2")

@@ -14,7 +14,7 @@ from ingot.errors import Error
 from ingot.hlo import DType, Kind, Shape, Value
 from ingot.hlo.sizes import at_most, is_static
 from ingot.lib.indexing import as_indices, positions, unravel
-from ingot.tf.registry import Context
+from ingot.tf.context import Context
 
 _MOST_COORDINATES = 4
 """The rank up to which a message gives an element's coordinates, and not its flat position."""
@@ -79,8 +79,8 @@ def _check(
     first = hlo.reduce_min(hlo.select(valid.reshape([count]), count, positions(count)))
     place = unravel(first, valid.shape) if valid.rank <= _MOST_COORDINATES else [first]
     row = hlo.take(shown.reshape([count, math.prod(shown.shape[valid.rank :])]), first)
-    room = hlo.ops.Check.MOST_VALUES - len(place) - sum(not is_static(x) for x in complaint)  # type: ignore[arg-type]
-    elements = [*row[:room], *(["..."] if row.size > room else [])]
+    spare = hlo.ops.Check.MOST_VALUES - len(place) - sum(not is_static(x) for x in complaint)  # type: ignore[arg-type]
+    elements = [*row[:spare], *(["..."] if row.size > spare else [])]
     where = _listed(place) if place else []
     what = elements if shown.rank == valid.rank else _listed(elements)
     context.check(ok, name, *where, " = ", *what, " ", *complaint)

@@ -8,7 +8,8 @@ from ingot.hlo import DType, Kind, Value, s32
 from ingot.lib import linalg
 from ingot.lib.linalg import least_squares, matrices
 from ingot.lib.precision import widen
-from ingot.tf.registry import Context, kernel
+from ingot.tf.context import Context
+from ingot.tf.registry import kernel
 
 
 def _require_matrices(*inputs: Value) -> None:

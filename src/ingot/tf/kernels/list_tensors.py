@@ -8,8 +8,9 @@ import numpy as np
 
 from ingot import hlo
 from ingot.hlo import Value
+from ingot.tf.context import Context
 from ingot.tf.lists import ListTensor, TensorList
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import kernel
 
 _Lists = TensorList | ListTensor
 

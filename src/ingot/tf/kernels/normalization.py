@@ -10,9 +10,10 @@ from ingot.hlo import Value, Window, f32, f64
 from ingot.hlo.sizes import at_most, greatest
 from ingot.lib.precision import widen
 from ingot.lib.resampling import along
+from ingot.tf.context import Context
 from ingot.tf.kernels.operands import has_elements, require_rank, require_shape
 from ingot.tf.kernels.windows import Layout
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import kernel
 
 
 class _Channels:

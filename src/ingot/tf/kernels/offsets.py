@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ingot.hlo import Value, ops
-from ingot.tf.registry import Context
+from ingot.tf.context import Context
 
 Offset = int | Value
 """A size, which may be symbolic, or an integer scalar that depends on data."""

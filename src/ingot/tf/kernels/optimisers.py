@@ -3,8 +3,9 @@
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value
+from ingot.tf.context import Context
 from ingot.tf.kernels.operands import require_one_shape
-from ingot.tf.registry import Context, Variable, kernel
+from ingot.tf.registry import Variable, kernel
 
 
 def _require_shapes(variables: list[Variable], gradient: Value, *settings: Value) -> None:

@@ -9,9 +9,10 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import Value
+from ingot.tf.context import Context
 from ingot.tf.formats import tensors
 from ingot.tf.graph.nodes import type_name
-from ingot.tf.registry import Context, Host, Variable, kernel
+from ingot.tf.registry import Host, Unread, Variable, kernel
 from ingot.tf.values import ABSENT, describe
 
 
@@ -56,7 +57,7 @@ def result(value: Any, *, T: np.dtype | None) -> list[object]:
 # assignments that came in between. Passing the variable on unread gives the same results.
 @kernel("Identity", "RefIdentity", "StopGradient", "PreventGradient", "GuaranteeConst")
 @kernel("PlaceholderWithDefault", "DebugGradientIdentity")
-def identity(x: object) -> list[object]:
+def identity(x: Unread) -> list[object]:
     return [x]
 
 
@@ -66,7 +67,7 @@ def snapshot(x: Any) -> list[object]:
 
 
 @kernel("IdentityN", "_ListToArray", "_ArrayToList")
-def identity_n(values: list[object]) -> list[object]:
+def identity_n(values: list[Unread]) -> list[object]:
     return values
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 from ingot import hlo
 from ingot.errors import Error
@@ -11,32 +12,51 @@ from ingot.hlo.sizes import is_static
 from ingot.lib import indexing, pooling
 from ingot.lib.constants import min_finite_value
 from ingot.lib.precision import widen
+from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import check_each, is_within
 from ingot.tf.kernels.operands import require_shape
 from ingot.tf.kernels.windows import Ints, Layout, read_sizes, sliding_window
-from ingot.tf.registry import Const, Context, Sizes, kernel
+from ingot.tf.registry import Attributes, Const, Sizes, kernel
 
 _LONG_WINDOW = 1024
 """A longer one is trimmed even where that ties the code to the input's size."""
 
 
-def _window(
-    shape: Shape,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str,
-    explicit_paddings: Ints = (),
-) -> Window:
-    layout = Layout.of(data_format)
-    if len(shape) != layout.rank:
-        raise Error(f"the input must have rank {layout.rank}, but has the shape {list(shape)}")
-    taps, steps = layout.steps("ksize", ksize), layout.steps("strides", strides)
-    edges = layout.edges(padding, explicit_paddings)
-    window = sliding_window(layout.spatial(shape), taps, steps, edges)
-    if padding == "EXPLICIT" and any(max(x) >= size for x, size in zip(window.pad, taps)):
-        raise Error(f"the padding {list(window.pad)} must be less than the window {list(taps)}")
-    return layout.over_all_axes(_trimmed(window, layout.spatial(shape)))
+@dataclass(frozen=True)
+class _Pool(Attributes):
+    ksize: Ints
+    strides: Ints
+    padding: str
+    explicit_paddings: Ints = ()
+    data_format: str = "NHWC"
+
+    def window(self, shape: Shape) -> Window:
+        layout = Layout.of(self.data_format)
+        if len(shape) != layout.rank:
+            raise Error(f"the input must have rank {layout.rank}, but has the shape {list(shape)}")
+        taps, steps = layout.steps("ksize", self.ksize), layout.steps("strides", self.strides)
+        edges = layout.edges(self.padding, self.explicit_paddings)
+        window = sliding_window(layout.spatial(shape), taps, steps, edges)
+        if self.explicit_paddings and any(max(x) >= size for x, size in zip(window.pad, taps)):
+            raise Error(f"the padding {list(window.pad)} must be less than the window {list(taps)}")
+        return layout.over_all_axes(_trimmed(window, layout.spatial(shape)))
+
+
+@dataclass(frozen=True)
+class _VolumePool(_Pool):
+    data_format: str = "NDHWC"
+
+
+@dataclass(frozen=True)
+class _FedPool(Attributes):
+    """For the ops that take the window and the strides as inputs."""
+
+    padding: str
+    data_format: str = "NHWC"
+
+    def given(self, ksize: Const, strides: Const) -> _Pool:
+        taps, steps = read_sizes("ksize", ksize, 4, 1), read_sizes("strides", strides, 4, 1)
+        return _Pool(taps, steps, self.padding, (), self.data_format)
 
 
 def _trimmed(window: Window, shape: Shape) -> Window:
@@ -49,10 +69,6 @@ def _trimmed(window: Window, shape: Shape) -> Window:
             back = int(max(taps[axis] - low - shape[axis], 0))
             taps[axis], pads[axis] = taps[axis] - front - back, (low - front, high - back)
     return Window.of(taps, window.stride, pads)
-
-
-def _attributes(ksize: Const, strides: Const) -> tuple[Ints, Ints]:
-    return read_sizes("ksize", ksize, 4, least=1), read_sizes("strides", strides, 4, least=1)
 
 
 def _maximum(x: Value, window: Window) -> Value:
@@ -71,48 +87,28 @@ def _max_over_channels(x: Value, ksize: Ints, strides: Ints, axis: int) -> Value
 
 
 @kernel("MaxPool")
-def max_pool(
-    x: Value,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-) -> Value:
-    axis = Layout.of(data_format).channel_axis
-    if x.rank == len(ksize) == len(strides) == 4 and ksize[axis] > 1:
-        return _max_over_channels(x, ksize, strides, axis)
-    window = _window(x.shape, ksize, strides, padding, data_format, explicit_paddings)
-    return _maximum(x, window)
+def max_pool(x: Value, *, pool: _Pool) -> Value:
+    axis = Layout.of(pool.data_format).channel_axis
+    if x.rank == len(pool.ksize) == len(pool.strides) == 4 and pool.ksize[axis] > 1:
+        return _max_over_channels(x, pool.ksize, pool.strides, axis)
+    return _maximum(x, pool.window(x.shape))
 
 
 @kernel("MaxPoolV2")
-def max_pool_v2(
-    x: Value, ksize: Const, strides: Const, *, padding: str, data_format: str = "NHWC"
-) -> Value:
-    taps, steps = _attributes(ksize, strides)
-    return max_pool(x, ksize=taps, strides=steps, padding=padding, data_format=data_format)
+def max_pool_v2(x: Value, ksize: Const, strides: Const, *, pool: _FedPool) -> Value:
+    return max_pool(x, pool=pool.given(ksize, strides))
 
 
 @kernel("MaxPool3D")
-def max_pool_3d(
-    x: Value, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NDHWC"
-) -> Value:
-    return _maximum(x, _window(x.shape, ksize, strides, padding, data_format))
+def max_pool_3d(x: Value, *, pool: _VolumePool) -> Value:
+    return _maximum(x, pool.window(x.shape))
 
 
 @kernel("MaxPoolWithArgmax", outputs=("output", "argmax"))
 def max_pool_with_argmax(
-    x: Value,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    Targmax: DType = s64,
-    include_batch_in_index: bool = False,
+    x: Value, *, pool: _Pool, Targmax: DType = s64, include_batch_in_index: bool = False
 ) -> tuple[Value, Value]:
-    window = _window(x.shape, ksize, strides, padding, "NHWC")
+    window = pool.window(x.shape)
     counted = x.shape if include_batch_in_index else x.shape[1:]
     places = hlo.broadcast_to(hlo.iota(Targmax, [math.prod(counted)]).reshape(counted), x.shape)
     return pooling.first_maximum(x, window, places)
@@ -130,14 +126,10 @@ def max_pool_grad_with_argmax(
     gradient: Value,
     argmax: Value,
     *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
+    pool: _Pool,
     include_batch_in_index: bool = False,
 ) -> Value:
-    _require_pooled(
-        x, _window(x.shape, ksize, strides, padding, "NHWC"), grad=gradient, argmax=argmax
-    )
+    _require_pooled(x, pool.window(x.shape), grad=gradient, argmax=argmax)
     each, places = math.prod(x.shape[1:]), argmax.astype(s64)
     firsts = hlo.iota(s64, argmax.shape, 0) * each
     places = places - firsts if include_batch_in_index else places
@@ -149,52 +141,23 @@ def max_pool_grad_with_argmax(
 
 
 @kernel("MaxPoolGrad")
-def max_pool_grad(
-    x: Value,
-    maxima: Value,
-    gradient: Value,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-) -> Value:
-    window = _window(x.shape, ksize, strides, padding, data_format, explicit_paddings)
+def max_pool_grad(x: Value, maxima: Value, gradient: Value, *, pool: _Pool) -> Value:
+    window = pool.window(x.shape)
     _require_pooled(x, window, orig_output=maxima, grad=gradient)
     return pooling.maximum_gradient(x, window, gradient)
 
 
 @kernel("MaxPoolGradV2")
 def max_pool_grad_v2(
-    x: Value,
-    maxima: Value,
-    gradient: Value,
-    ksize: Const,
-    strides: Const,
-    *,
-    padding: str,
-    data_format: str = "NHWC",
+    x: Value, maxima: Value, gradient: Value, ksize: Const, strides: Const, *, pool: _FedPool
 ) -> Value:
-    taps, steps = _attributes(ksize, strides)
-    return max_pool_grad(
-        x, maxima, gradient, ksize=taps, strides=steps, padding=padding, data_format=data_format
-    )
+    return max_pool_grad(x, maxima, gradient, pool=pool.given(ksize, strides))
 
 
 @kernel("MaxPool3DGrad")
-def max_pool_3d_grad(
-    x: Value,
-    maxima: Value,
-    gradient: Value,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-) -> Value:
+def max_pool_3d_grad(x: Value, maxima: Value, gradient: Value, *, pool: _VolumePool) -> Value:
     """Unlike the two-dimensional op, this one gives the gradient to every element that ties."""
-    window = _window(x.shape, ksize, strides, padding, data_format)
+    window = pool.window(x.shape)
     _require_pooled(x, window, orig_output=maxima, grad=gradient)
     return pooling.shared_maximum_gradient(
         widen(x), window, widen(maxima), widen(gradient), tolerance=1e-5
@@ -202,17 +165,8 @@ def max_pool_3d_grad(
 
 
 @kernel("MaxPoolGradGrad")
-def max_pool_grad_grad(
-    x: Value,
-    maxima: Value,
-    gradient: Value,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NHWC",
-) -> Value:
-    window = _window(x.shape, ksize, strides, padding, data_format)
+def max_pool_grad_grad(x: Value, maxima: Value, gradient: Value, *, pool: _Pool) -> Value:
+    window = pool.window(x.shape)
     _require_pooled(x, window, orig_output=maxima)
     require_shape(gradient, x.shape, "grad")
     return pooling.first_match(x, window, maxima, gradient)
@@ -220,83 +174,34 @@ def max_pool_grad_grad(
 
 @kernel("MaxPoolGradGradV2")
 def max_pool_grad_grad_v2(
-    x: Value,
-    maxima: Value,
-    gradient: Value,
-    ksize: Const,
-    strides: Const,
-    *,
-    padding: str,
-    data_format: str = "NHWC",
+    x: Value, maxima: Value, gradient: Value, ksize: Const, strides: Const, *, pool: _FedPool
 ) -> Value:
-    taps, steps = _attributes(ksize, strides)
-    return max_pool_grad_grad(
-        x, maxima, gradient, ksize=taps, strides=steps, padding=padding, data_format=data_format
-    )
+    return max_pool_grad_grad(x, maxima, gradient, pool=pool.given(ksize, strides))
 
 
 @kernel("MaxPool3DGradGrad")
-def max_pool_3d_grad_grad(
-    x: Value,
-    maxima: Value,
-    gradient: Value,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-) -> Value:
-    return max_pool_grad_grad(
-        x, maxima, gradient, ksize=ksize, strides=strides, padding=padding, data_format=data_format
-    )
+def max_pool_3d_grad_grad(x: Value, maxima: Value, gradient: Value, *, pool: _VolumePool) -> Value:
+    return max_pool_grad_grad(x, maxima, gradient, pool=pool)
 
 
 @kernel("AvgPool")
-def avg_pool(
-    x: Value, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NHWC"
-) -> Value:
-    window = _window(x.shape, ksize, strides, padding, data_format)
-    return pooling.average(widen(x), window).astype(x.dtype)
+def avg_pool(x: Value, *, pool: _Pool) -> Value:
+    return pooling.average(widen(x), pool.window(x.shape)).astype(x.dtype)
 
 
 @kernel("AvgPool3D")
-def avg_pool_3d(
-    x: Value, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NDHWC"
-) -> Value:
-    return avg_pool(x, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
+def avg_pool_3d(x: Value, *, pool: _VolumePool) -> Value:
+    return avg_pool(x, pool=pool)
 
 
 @kernel("AvgPoolGrad")
-def avg_pool_grad(
-    input_shape: Sizes,
-    gradient: Value,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NHWC",
-) -> Value:
-    shape = read_sizes("orig_input_shape", input_shape, len(data_format))
-    window = _window(shape, ksize, strides, padding, data_format)
+def avg_pool_grad(input_shape: Sizes, gradient: Value, *, pool: _Pool) -> Value:
+    shape = read_sizes("orig_input_shape", input_shape, len(pool.data_format))
+    window = pool.window(shape)
     require_shape(gradient, window.positions(shape), "grad")
     return pooling.average_gradient(shape, window, widen(gradient)).astype(gradient.dtype)
 
 
 @kernel("AvgPool3DGrad")
-def avg_pool_3d_grad(
-    input_shape: Sizes,
-    gradient: Value,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-) -> Value:
-    return avg_pool_grad(
-        input_shape,
-        gradient,
-        ksize=ksize,
-        strides=strides,
-        padding=padding,
-        data_format=data_format,
-    )
+def avg_pool_3d_grad(input_shape: Sizes, gradient: Value, *, pool: _VolumePool) -> Value:
+    return avg_pool_grad(input_shape, gradient, pool=pool)

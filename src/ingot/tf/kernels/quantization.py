@@ -7,8 +7,9 @@ from ingot.errors import Error
 from ingot.hlo import DType, Value, f32
 from ingot.lib.constants import max_finite_value
 from ingot.lib.precision import halves_in_f32
+from ingot.tf.context import Context
 from ingot.tf.kernels.operands import as_integer, require_one_shape
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, kernel
 
 _GRADIENTS = "backprops_wrt_input", "backprop_wrt_min", "backprop_wrt_max"
 _LAST_FLOAT_IN_S32 = 2.0**31 - 128

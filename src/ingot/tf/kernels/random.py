@@ -19,8 +19,9 @@ from ingot.hlo.sizes import ceil_divide
 from ingot.lib import random
 from ingot.lib.random import Stream
 from ingot.lib.random.distributions import WORDS_RESERVED
+from ingot.tf.context import Context
 from ingot.tf.kernels.operands import as_count, as_sizes, has_elements, require_rank, require_shape
-from ingot.tf.registry import Const, Context, Sizes, Variable, kernel
+from ingot.tf.registry import Const, Sizes, Variable, kernel
 
 _PHILOX_ID = 1
 _ALGORITHMS = {_PHILOX_ID: PHILOX, 2: THREE_FRY, 3: PHILOX}

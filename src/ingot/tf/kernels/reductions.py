@@ -10,8 +10,9 @@ from ingot.errors import Error
 from ingot.hlo import DType, Shape, Value, f64, s64, u64
 from ingot.hlo.sizes import greatest
 from ingot.lib.precision import halves_in_f32
+from ingot.tf.context import Context
 from ingot.tf.kernels.operands import require_rank
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, kernel
 
 
 def _mean(x: Value, axes: Shape) -> Value:

@@ -9,9 +9,10 @@ from ingot.errors import Error
 from ingot.hlo import Value, s64
 from ingot.hlo.sizes import greatest
 from ingot.lib.indexing import as_indices
+from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import check_range
 from ingot.tf.kernels.operands import as_integers, require_least_rank, require_shape
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, kernel
 
 
 @kernel("Transpose")

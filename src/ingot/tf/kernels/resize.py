@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TypeVar
 
 from ingot import hlo
@@ -14,9 +15,10 @@ from ingot.lib import filters, warping
 from ingot.lib.precision import widen
 from ingot.lib.resampling import Taps, resample, resample_gradient
 from ingot.lib.resize import Grid, resize_linearly
+from ingot.tf.context import Context
 from ingot.tf.kernels.operands import require_rank, require_shape
 from ingot.tf.kernels.windows import NHWC, read_sizes, require_short
-from ingot.tf.registry import Context, Sizes, kernel
+from ingot.tf.registry import Attributes, Sizes, kernel
 
 _Choice = TypeVar("_Choice")
 
@@ -38,6 +40,15 @@ _BOUNDARIES = {
 }
 
 
+@dataclass(frozen=True)
+class Alignment(Attributes):
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    def grid(self, inputs: int, outputs: int) -> Grid:
+        return Grid(inputs, outputs, self.align_corners, self.half_pixel_centers)
+
+
 def choose(attribute: str, name: str, choices: Mapping[str, _Choice]) -> _Choice:
     if name not in choices:
         raise Error(f"{attribute} must be one of {', '.join(choices)}, not {name!r}")
@@ -50,13 +61,13 @@ def require_pixels(images: Value) -> None:
         raise Error(f"the images must have rows and columns, but are {images.type}")
 
 
-def _grids(images: Value, size: Shape, corners: bool, centers: bool) -> dict[int, Grid]:
+def _grids(images: Value, size: Shape, alignment: Alignment) -> dict[int, Grid]:
     """How to resize each spatial axis of `images`."""
     require_pixels(images)
-    if corners and centers:
+    if alignment.align_corners and alignment.half_pixel_centers:
         raise Error("align_corners and half_pixel_centers cannot both be true")
     return {
-        axis: Grid(images.shape[axis], count, corners, centers)
+        axis: alignment.grid(images.shape[axis], count)
         for axis, count in zip(NHWC.spatial_axes, size)
         if not same(count, images.shape[axis])
     }
@@ -75,10 +86,10 @@ def _resize(x: Value, grids: dict[int, Grid], method: Callable[[Grid], Taps]) ->
 
 
 def _gradient(
-    gradient: Value, original: Value, corners: bool, centers: bool, method: Callable[[Grid], Taps]
+    gradient: Value, original: Value, alignment: Alignment, method: Callable[[Grid], Taps]
 ) -> Value:
     require_rank(gradient, 4, "the gradient")
-    grids = _grids(original, NHWC.spatial(gradient.shape), corners, centers)
+    grids = _grids(original, NHWC.spatial(gradient.shape), alignment)
     for axis, grid in grids.items():
         gradient = resample_gradient(gradient, axis, method(grid), grid.inputs)
     require_shape(original, gradient.shape, "the original image")
@@ -86,19 +97,15 @@ def _gradient(
 
 
 @kernel("ResizeNearestNeighbor")
-def resize_nearest_neighbor(
-    images: Value, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Value:
-    grids = _grids(images, target_size(size), align_corners, half_pixel_centers)
+def resize_nearest_neighbor(images: Value, size: Sizes, *, alignment: Alignment) -> Value:
+    grids = _grids(images, target_size(size), alignment)
     return _resize(images, grids, Grid.nearest)
 
 
 @kernel("ResizeBilinear")
-def resize_bilinear(
-    images: Value, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Value:
+def resize_bilinear(images: Value, size: Sizes, *, alignment: Alignment) -> Value:
     grids, x = (
-        _grids(images, target_size(size), align_corners, half_pixel_centers),
+        _grids(images, target_size(size), alignment),
         images.astype(f32),
     )
     # Picking columns is the costlier pass, so it runs when there are fewer rows.
@@ -108,28 +115,24 @@ def resize_bilinear(
 
 
 @kernel("ResizeBicubic")
-def resize_bicubic(
-    images: Value, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Value:
-    grids = _grids(images, target_size(size), align_corners, half_pixel_centers)
+def resize_bicubic(images: Value, size: Sizes, *, alignment: Alignment) -> Value:
+    grids = _grids(images, target_size(size), alignment)
     return _resize(images.astype(f32), grids, Grid.cubic)
 
 
 @kernel("ResizeArea")
 def resize_area(images: Value, size: Sizes, *, align_corners: bool = False) -> Value:
     return _resize(
-        images.astype(f32), _grids(images, target_size(size), align_corners, False), Grid.area
+        images.astype(f32), _grids(images, target_size(size), Alignment(align_corners)), Grid.area
     )
 
 
 @kernel("ResizeNearestNeighborGrad")
-def resize_nearest_neighbor_grad(
-    gradient: Value, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Value:
+def resize_nearest_neighbor_grad(gradient: Value, size: Sizes, *, alignment: Alignment) -> Value:
     require_rank(gradient, 4, "the gradient")
     shape = NHWC.shape(gradient.shape[0], target_size(size), gradient.shape[3])
     original = hlo.full(shape, 0, gradient.dtype)
-    return _gradient(widen(gradient), original, align_corners, half_pixel_centers, Grid.nearest)
+    return _gradient(widen(gradient), original, alignment, Grid.nearest)
 
 
 @kernel("ResizeBilinearGrad", "ResizeBicubicGrad")
@@ -138,11 +141,10 @@ def resize_grad(
     gradient: Value,
     original: Value,
     *,
-    align_corners: bool = False,
-    half_pixel_centers: bool = False,
+    alignment: Alignment,
 ) -> Value:
     method = Grid.linear if context.op == "ResizeBilinearGrad" else Grid.cubic
-    return _gradient(gradient, original, align_corners, half_pixel_centers, method)
+    return _gradient(gradient, original, alignment, method)
 
 
 @kernel("ScaleAndTranslate")

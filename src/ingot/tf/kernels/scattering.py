@@ -7,6 +7,7 @@ from ingot.errors import Error
 from ingot.hlo import Value, pred
 from ingot.lib import indexing
 from ingot.lib.indexing import Combiner
+from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import (
     check_coordinates,
     check_each,
@@ -14,7 +15,7 @@ from ingot.tf.kernels.index_checks import (
     ignores_bad_indices,
 )
 from ingot.tf.kernels.operands import as_sizes, require_least_rank, require_shape
-from ingot.tf.registry import Context, Sizes, Variable, kernel
+from ingot.tf.registry import Sizes, Variable, kernel
 
 
 def _add(old: Value, new: Value) -> Value:

@@ -9,6 +9,7 @@ from ingot.errors import Error
 from ingot.hlo import DType, Value, s32, s64
 from ingot.lib.indexing import Combiner, as_indices, histogram, scatter_rows, take_rows
 from ingot.lib.precision import widen
+from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import check_each, check_range, is_within
 from ingot.tf.kernels.operands import (
     as_count,
@@ -17,7 +18,7 @@ from ingot.tf.kernels.operands import (
     require_rank,
     require_shape,
 )
-from ingot.tf.registry import Context, Sizes, kernel
+from ingot.tf.registry import Sizes, kernel
 
 _COMBINERS: dict[str, Combiner] = {
     "Sum": hlo.add,

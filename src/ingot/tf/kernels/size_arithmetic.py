@@ -14,8 +14,8 @@ import numpy as np
 from ingot import hlo
 from ingot.hlo import DType, Size, Value, ops
 from ingot.hlo.sizes import ceil_divide, is_static, presume_at_most
+from ingot.tf.context import Context
 from ingot.tf.graph.folding import LONGEST_SHAPE
-from ingot.tf.registry import Context
 
 _DEEPEST = 8
 _KEEP_WHOLE = (ops.Add, ops.Subtract, ops.Multiply, ops.Broadcast, ops.Reshape, ops.Slice)

@@ -8,19 +8,20 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, s32, s64
 from ingot.hlo.sizes import at_most, ceil_divide, is_static, least, presume_at_most, same
+from ingot.tf.context import Context
 from ingot.tf.kernels.offsets import Offset, components, distance
-from ingot.tf.registry import Context
+from ingot.tf.registry import Attributes
 
 
 @dataclass(frozen=True)
-class Masks:
+class Masks(Attributes):
     """Bit i of each says how to read element i of `begin`, `end` and `strides`."""
 
-    begin: int
-    end: int
-    ellipsis: int
-    new_axis: int
-    shrink: int
+    begin_mask: int = 0
+    end_mask: int = 0
+    ellipsis_mask: int = 0
+    new_axis_mask: int = 0
+    shrink_axis_mask: int = 0
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,10 @@ def select_spans(
             "begin, end and strides must be vectors of one length below 32, but have the shapes"
             f" {list(begin.shape)}, {list(end.shape)} and {list(strides.shape)}"
         )
-    if masks.ellipsis.bit_count() > 1:
+    if masks.ellipsis_mask.bit_count() > 1:
         raise Error("a slice may have only one ellipsis")
     items = zip(components(context, begin), components(context, end), context.constant(strides))
-    indexed = (~(masks.ellipsis | masks.new_axis) % (1 << begin.size)).bit_count()
+    indexed = (~(masks.ellipsis_mask | masks.new_axis_mask) % (1 << begin.size)).bit_count()
     if indexed > len(shape):
         raise Error(f"the slice has {indexed} indices, but the shape is {list(shape)}")
     spans: list[Span] = []
@@ -69,16 +70,16 @@ def select_spans(
 
     for position, (start, stop, stride) in enumerate(items):
         bit, axis = 1 << position, len(spans)
-        if masks.ellipsis & bit:
+        if masks.ellipsis_mask & bit:
             take_whole(len(shape) - indexed)
-        elif masks.new_axis & bit:
+        elif masks.new_axis_mask & bit:
             axes.append(None)
         elif stride == 0:
             raise Error(f"strides[{position}] must not be 0")
-        elif masks.shrink & bit:
+        elif masks.shrink_axis_mask & bit:
             spans.append(_index(context, axis, shape[axis], start, int(stride)))
         else:
-            ends = None if masks.begin & bit else start, None if masks.end & bit else stop
+            ends = None if masks.begin_mask & bit else start, None if masks.end_mask & bit else stop
             axes.append(axis)
             spans.append(_range(context, shape[axis], *ends, int(stride)))
     take_whole(len(shape) - len(spans))

@@ -6,9 +6,10 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, s64
 from ingot.hlo.sizes import at_most, greatest, is_static, presume_at_most, same
+from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import check_range
 from ingot.tf.kernels.offsets import Offset, components
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import kernel
 
 
 @kernel("Slice")

@@ -4,8 +4,9 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, s32, s64
 from ingot.lib.precision import halves_in_f32
+from ingot.tf.context import Context
 from ingot.tf.kernels.operands import require_least_rank
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import kernel
 
 
 class _Softmax:

@@ -12,6 +12,7 @@ from ingot.errors import Error
 from ingot.hlo import DType, Value, f32, f64, s32
 from ingot.lib.indexing import scatter_rows, take_rows, unravel
 from ingot.lib.searching import SHORT_LIST, search_sorted, sort_key
+from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import check_each, check_range, is_within
 from ingot.tf.kernels.operands import (
     as_integer,
@@ -21,7 +22,7 @@ from ingot.tf.kernels.operands import (
     require_rank,
     require_shape,
 )
-from ingot.tf.registry import Const, Context, Sizes, kernel
+from ingot.tf.registry import Const, Sizes, kernel
 
 
 @kernel("TopKV2", outputs=("values", "indices"))

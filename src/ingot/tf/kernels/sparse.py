@@ -8,10 +8,11 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value, s32, s64
 from ingot.lib import indexing
+from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import check_coordinates, check_each, check_range
 from ingot.tf.kernels.operands import as_count, as_sizes, require_rank, require_shape, size_array
 from ingot.tf.kernels.shapes import resolve_shape
-from ingot.tf.registry import Context, Sizes, kernel
+from ingot.tf.registry import Sizes, kernel
 
 
 @kernel("SparseToDense")

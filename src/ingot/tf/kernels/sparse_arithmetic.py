@@ -7,10 +7,11 @@ from ingot.errors import Error
 from ingot.hlo import Shape, Value, s64
 from ingot.lib import indexing
 from ingot.lib.precision import widen
+from ingot.tf.context import Context
 from ingot.tf.kernels import binary
 from ingot.tf.kernels.index_checks import check_coordinates, check_range
 from ingot.tf.kernels.operands import as_integers, as_sizes, require_rank, require_shape
-from ingot.tf.registry import Const, Context, Sizes, kernel
+from ingot.tf.registry import Const, Sizes, kernel
 
 
 def _require_entries(indices: Value, values: Value, rank: int) -> None:

@@ -15,8 +15,9 @@ from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import ArrayType, Value
 from ingot.hlo.text.jaxlib_modules import read_module
+from ingot.tf.context import Context
 from ingot.tf.host.declaring import optional_module
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import kernel
 from ingot.tf.stablehlo.instructions import element_name
 from ingot.tf.stablehlo.reader import Reader
 from ingot.tf.stablehlo.rules import RULES

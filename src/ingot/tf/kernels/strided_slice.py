@@ -8,27 +8,17 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value
 from ingot.hlo.sizes import greatest, presume_at_most, same
+from ingot.tf.context import Context
 from ingot.tf.kernels.offsets import Offset
 from ingot.tf.kernels.operands import as_sizes, require_shape
 from ingot.tf.kernels.slice_specs import Masks, Selection, Span, select_spans
-from ingot.tf.registry import Context, Sizes, Variable, kernel
+from ingot.tf.registry import Sizes, Variable, kernel
 
 
 @kernel("StridedSlice")
 def strided_slice(
-    context: Context,
-    x: Value,
-    begin: Value,
-    end: Value,
-    strides: Value,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    context: Context, x: Value, begin: Value, end: Value, strides: Value, *, masks: Masks
 ) -> Value:
-    masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     selection = select_spans(context, x.shape, begin, end, strides, masks)
     selection = _with_sizes(context, selection, [])
     for axis, span in enumerate(selection.spans):
@@ -45,13 +35,8 @@ def strided_slice_grad(
     strides: Value,
     gradient: Value,
     *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    masks: Masks,
 ) -> Value:
-    masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     sizes = as_sizes(shape, "shape")
     selection = select_spans(context, sizes, begin, end, strides, masks)
     selection = _with_sizes(context, selection, list(gradient.shape))
@@ -74,13 +59,8 @@ def strided_slice_update(
     strides: Value,
     value: Value,
     *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    masks: Masks,
 ) -> Value:
-    masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     return _write(context, x, select_spans(context, x.shape, begin, end, strides, masks), value)
 
 
@@ -93,13 +73,8 @@ def strided_slice_assign(
     strides: Value,
     value: Value,
     *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    masks: Masks,
 ) -> Variable | None:
-    masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     x = variable.read()
     selection = select_spans(context, x.shape, begin, end, strides, masks)
     variable.write(_write(context, x, selection, value))

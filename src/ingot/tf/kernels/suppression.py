@@ -14,8 +14,9 @@ from ingot.hlo.sizes import greatest, least
 from ingot.lib import suppression
 from ingot.lib.constants import min_finite_value
 from ingot.lib.precision import widen
+from ingot.tf.context import Context
 from ingot.tf.kernels.operands import require_rank, require_shape
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, kernel
 
 
 def _require_scalars(**inputs: Value | np.ndarray) -> None:

@@ -13,11 +13,12 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import ArrayType, Value
+from ingot.tf.context import Context
 from ingot.tf.formats import tensors
 from ingot.tf.graph.translator import Translator
 from ingot.tf.kernels import tensor_lists
 from ingot.tf.lists import Index, LooseList, PackedList, TensorList, as_index
-from ingot.tf.registry import Const, Context, Sizes, kernel
+from ingot.tf.registry import Const, Sizes, kernel
 from ingot.tf.values import Cell
 
 

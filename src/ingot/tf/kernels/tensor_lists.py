@@ -13,6 +13,7 @@ from ingot.errors import Error
 from ingot.hlo import DType, Value, ops
 from ingot.hlo.sizes import at_most, greatest, is_static, same
 from ingot.lib.indexing import scatter_rows
+from ingot.tf.context import Context
 from ingot.tf.formats import tensors
 from ingot.tf.graph.translator import Translator
 from ingot.tf.host import deferred
@@ -30,7 +31,7 @@ from ingot.tf.lists import (
     merge_shapes,
     unset_items,
 )
-from ingot.tf.registry import Const, Context, Sizes, kernel
+from ingot.tf.registry import Const, Sizes, kernel
 from ingot.tf.values import ABSENT
 
 
@@ -128,7 +129,7 @@ def scattered(
         raise Error(f"{places.size} indices do not match the rows of {rows.type}")
     is_shorter = isinstance(items.length, int) and at_most(items.length, places.size)
     is_covered = has_length(translator, items, places.size) or (grow and is_shorter)
-    is_free = not isinstance(items, PackedList) or items.hold is None
+    is_free = not isinstance(items, PackedList) or items.carrier is None
     if is_covered and is_free and counts_up(translator, places):
         return replace(unstacked(translator, rows, items.element_shape), limit=items.limit)
     indices = translator.constant(places)
@@ -344,7 +345,7 @@ def resize(context: Context, items: TensorList, size: Const) -> TensorList:
 def zeros_like(context: Context, items: TensorList) -> TensorList:
     if isinstance(items, PackedList):
         buffer = None if items.buffer is None else hlo.full_like(items.buffer, 0)
-        return replace(items, buffer=buffer, repeated=None, hold=None, grown=0)
+        return replace(items, buffer=buffer, repeated=None, carrier=None, grown=0)
 
     def zeros(item: Any) -> Any:
         if isinstance(item, TensorList):
@@ -376,7 +377,7 @@ def _add(context: Context, first: Any, second: Any) -> Any:
     if (isinstance(first, LooseList) and isinstance(second, LooseList)) or not (left and right):
         pairs = zip(first.loose(translator).items, second.loose(translator).items)
         return _holding(first, [_add(context, *pair) for pair in pairs])
-    if left.hold is None and right.hold is not None:
+    if left.carrier is None and right.carrier is not None:
         left, right = right, left
     buffer = _add_buffers(left.buffer, right.with_capacity(left.capacity).buffer)
     return replace(left, buffer=buffer, repeated=None)

@@ -9,9 +9,10 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Value
+from ingot.tf.context import Context
 from ingot.tf.formats import tensors
 from ingot.tf.graph.nodes import type_name
-from ingot.tf.registry import Context, Host, Variable, kernel
+from ingot.tf.registry import Host, Variable, kernel
 
 
 @kernel("VarHandleOp", "VariableV2", "Variable")

@@ -12,10 +12,11 @@ from ingot.errors import Error
 from ingot.hlo import ArrayType, Computation, DType, Shape, Value, Window, ops
 from ingot.hlo.sizes import Symbolic
 from ingot.lib.einsum import einsum
+from ingot.tf.context import Context
 from ingot.tf.formats import xla_schema
 from ingot.tf.kernels.operands import require_rank, require_shape
 from ingot.tf.kernels.windows import Ints
-from ingot.tf.registry import Const, Context, Function, Sizes, kernel
+from ingot.tf.registry import Const, Function, Sizes, kernel
 
 
 def _vector(what: str, numbers: Const, length: int) -> Shape:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
+from ingot.tf.context import Context
 from ingot.tf.host.declaring import Gives, belongs_on_host, defer, elements, host_overload
 from ingot.tf.host.deferred import OnHost
 from ingot.tf.host.words import Words
 from ingot.tf.kernels.host.ragged import require_within
 from ingot.tf.kernels.host.tokens import packed
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 
 def _binary(function: Callable[..., Any]) -> Callable[[np.ndarray, np.ndarray], Any]:
@@ -39,7 +40,7 @@ for _op, _function in _ELEMENTWISE.items():
 
 
 @kernel("Equal", on=OnHost)
-def equal(context: Context, x: object, y: object) -> Any:
+def equal(context: Context, x: Unread, y: Unread) -> Any:
     """Keras compares every word with its mask token, which must not unpack them."""
 
     def compare(x: np.ndarray | Words, y: np.ndarray) -> np.ndarray:
@@ -47,7 +48,7 @@ def equal(context: Context, x: object, y: object) -> Any:
 
     if not belongs_on_host(context, [x, y]):
         return NotImplemented
-    return defer(context, compare, [packed(x), y], Gives.NUMBERS)
+    return defer(context.translator, compare, [packed(x), y], Gives.NUMBERS)
 
 
 @host_overload("Add", "AddV2")

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
+from ingot.tf.context import Context
 from ingot.tf.formats.tensors import Shape
 from ingot.tf.host.declaring import Gives, belongs_on_host, defer, elements, host_overload
 from ingot.tf.host.deferred import OnHost, known_array
 from ingot.tf.kernels.host.ragged import require_within
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 _INT32 = np.dtype(np.int32)
 
@@ -140,11 +141,11 @@ def _into_parts(
     if not belongs_on_host(context, inputs):
         return NotImplemented
     first = (lambda *arrays: function(*arrays)[0]) if count == 1 else function
-    return defer(context, first, inputs, *[Gives.MOVED] * count)
+    return defer(context.translator, first, inputs, *[Gives.MOVED] * count)
 
 
 @kernel("Unpack", on=OnHost)
-def unpack(context: Context, x: object, *, num: int, axis: int = 0) -> Any:
+def unpack(context: Context, x: Unread, *, num: int, axis: int = 0) -> Any:
     def parts(x: np.ndarray) -> list[np.ndarray]:
         if len(rows := np.moveaxis(x, axis, 0)) != num:
             raise Error(f"axis {axis} of {list(x.shape)} does not have {num} elements")
@@ -154,7 +155,7 @@ def unpack(context: Context, x: object, *, num: int, axis: int = 0) -> Any:
 
 
 @kernel("Split", on=OnHost)
-def split(context: Context, axis: object, x: object, *, num_split: int) -> Any:
+def split(context: Context, axis: Unread, x: Unread, *, num_split: int) -> Any:
     def parts(axis: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
         return np.split(x, num_split, axis.item())
 
@@ -163,7 +164,7 @@ def split(context: Context, axis: object, x: object, *, num_split: int) -> Any:
 
 @kernel("SplitV", on=OnHost)
 def split_unevenly(
-    context: Context, x: object, sizes: object, axis: object, *, num_split: int
+    context: Context, x: Unread, sizes: Unread, axis: Unread, *, num_split: int
 ) -> Any:
     def parts(x: np.ndarray, sizes: np.ndarray, axis: np.ndarray) -> list[np.ndarray]:
         whole = x.shape[axis.item()]
@@ -176,7 +177,7 @@ def split_unevenly(
 
 
 @kernel("Unique", "UniqueWithCounts", on=OnHost)
-def unique(context: Context, x: object, *, out_idx: np.dtype = _INT32) -> Any:
+def unique(context: Context, x: Unread, *, out_idx: np.dtype = _INT32) -> Any:
     count = 2 if context.op == "Unique" else 3
 
     def find(x: np.ndarray) -> list[np.ndarray]:
@@ -187,7 +188,7 @@ def unique(context: Context, x: object, *, out_idx: np.dtype = _INT32) -> Any:
         return [np.fromiter(numbers, x.dtype), places, np.bincount(places).astype(out_idx)][:count]
 
     gives = Gives.MOVED | Gives.RAGGED, Gives.NUMBERS, Gives.NUMBERS | Gives.RAGGED
-    return defer(context, find, [x], *gives[:count])
+    return defer(context.translator, find, [x], *gives[:count])
 
 
 @host_overload("TensorScatterUpdate")
@@ -229,8 +230,8 @@ def gather_by_coordinates(x: np.ndarray, indices: np.ndarray) -> np.ndarray:
 @kernel("StridedSlice", on=OnHost)
 def strided_slice(
     context: Context,
-    x: object,
-    bounds: list[object],
+    x: Unread,
+    bounds: list[Unread],
     *,
     begin_mask: int = 0,
     end_mask: int = 0,
@@ -258,5 +259,7 @@ def strided_slice(
         return NotImplemented
     known = [known_array(context.translator, bound) for bound in bounds]
     if all(bound is not None for bound in known):
-        return defer(context, operator.itemgetter(as_index(*known)), [x], Gives.MOVED)
-    return defer(context, lambda x, *bounds: x[as_index(*bounds)], [x, *bounds], Gives.MOVED)
+        return defer(context.translator, operator.itemgetter(as_index(*known)), [x], Gives.MOVED)
+    return defer(
+        context.translator, lambda x, *bounds: x[as_index(*bounds)], [x, *bounds], Gives.MOVED
+    )

@@ -7,38 +7,44 @@ from typing import Any
 import numpy as np
 
 from ingot import hlo
+from ingot.tf.context import Context
 from ingot.tf.host import deferred
 from ingot.tf.host.declaring import Gives, defer, string_array
 from ingot.tf.host.deferred import Deferred, OnHost
 from ingot.tf.kernels.host.conversion import Template
-from ingot.tf.registry import Context, Host, kernel
+from ingot.tf.registry import Host, Unread, kernel
 
 _INT32 = np.dtype(np.int32)
 _MEASURES: dict[str, Any] = {"Shape": np.shape, "Size": np.size, "Rank": np.ndim}
 
 
 @kernel(*_MEASURES, on=OnHost)
-def measure(context: Context, x: object, *, out_type: np.dtype = _INT32) -> Any:
+def measure(context: Context, x: Unread, *, out_type: np.dtype = _INT32) -> Any:
     function = _MEASURES[context.op]
     if deferred.varies(x):
-        return defer(context, lambda array: np.array(function(array), out_type), [x], Gives.NUMBERS)
+        return defer(
+            context.translator,
+            lambda array: np.array(function(array), out_type),
+            [x],
+            Gives.NUMBERS,
+        )
     shape = deferred.computed(context.translator, x).shape
     stand_in = hlo.full(shape, False)
     return context.plain(stand_in)
 
 
 @kernel("_Retval", on=Deferred)
-def result(value: object) -> list[object]:
+def result(value: Unread) -> list[object]:
     return [value]
 
 
 @kernel("Assign", "AssignVariableOp", on=Deferred)
-def assign(context: Context, variable: object, value: object) -> Any:
+def assign(context: Context, variable: Unread, value: Unread) -> Any:
     return context.plain(variable, deferred.computed(context.translator, value))
 
 
 @kernel("Assert", on=Deferred)
-def assert_(context: Context, condition: object, data: list[object]) -> Any:
+def assert_(context: Context, condition: Unread, data: list[Unread]) -> Any:
     """What is needed only for the message is not worth computing in every call."""
 
     def quoted(item: object) -> object:

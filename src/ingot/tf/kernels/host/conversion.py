@@ -12,10 +12,11 @@ import numpy as np
 
 from ingot.errors import Error
 from ingot.hlo import Value
+from ingot.tf.context import Context
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, string_array
 from ingot.tf.host.deferred import Deferred
 from ingot.tf.host.showing import format_float, show_edges
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 _NAN_PAYLOAD = re.compile(rb"(?<=nan)\(\w*\)(?=\s*$)", re.IGNORECASE)
 _WIDEST = 2**16
@@ -37,7 +38,7 @@ def integers_behind(strings: Any) -> Value | None:
 @kernel("AsString")
 def as_string(
     context: Context,
-    x: object,
+    x: Unread,
     *,
     T: np.dtype,
     precision: int = -1,
@@ -51,7 +52,7 @@ def as_string(
     if max(width, precision) > _WIDEST:
         raise Error(f"width and precision must be at most {_WIDEST}")
     if T.kind in "iu" and width < 0 and not fill:
-        return defer(context, _decimal, [x], Gives.STRINGS)
+        return defer(context.translator, _decimal, [x], Gives.STRINGS)
     letter = b"d" if T.kind in "iu" else b"g" if shortest else b"e" if scientific else b"f"
     digits = (b"%d" % width if width > 0 else b"") + (b".%d" % precision if precision >= 0 else b"")
     is_signless = T.kind == "u" and fill in (b" ", b"+")
@@ -73,7 +74,7 @@ def as_string(
     def format_all(array: np.ndarray) -> np.ndarray:
         return string_array(map(format_one, elements(array)), array.shape)
 
-    return defer(context, format_all, [x], Gives.STRINGS)
+    return defer(context.translator, format_all, [x], Gives.STRINGS)
 
 
 def _parse_float(text: bytes, dtype: np.dtype) -> float:
@@ -137,10 +138,12 @@ class Template:
 @kernel("StringFormat")
 def string_format(
     context: Context,
-    inputs: list[object],
+    inputs: list[Unread],
     *,
     template: bytes = b"%s",
     placeholder: bytes = b"%s",
     summarize: int = 3,
 ) -> list[Any]:
-    return defer(context, Template(template, placeholder, summarize), inputs, Gives.STRINGS)
+    return defer(
+        context.translator, Template(template, placeholder, summarize), inputs, Gives.STRINGS
+    )

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
+from ingot.tf.context import Context
 from ingot.tf.host import beam_search
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, coordinates, require_within
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 
 def _sequences(logits: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
@@ -66,8 +67,8 @@ def greedy_decoder(
 )
 def beam_search_decoder(
     context: Context,
-    logits: object,
-    lengths: object,
+    logits: Unread,
+    lengths: Unread,
     *,
     beam_width: int,
     top_paths: int,
@@ -86,7 +87,7 @@ def beam_search_decoder(
         return *parts, np.array(scores, logits.dtype).reshape(-1, top_paths)
 
     gives = *[RAGGED_NUMBERS] * (3 * top_paths), Gives.NUMBERS | Gives.DENSE
-    return defer(context, decode, [logits, lengths], *gives)
+    return defer(context.translator, decode, [logits, lengths], *gives)
 
 
 @host_kernel("CTCLoss", gives=[Gives.NUMBERS | Gives.DENSE] * 2, outputs=("loss", "gradient"))

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
+from ingot.tf.context import Context
 from ingot.tf.host import pictures, sound
 from ingot.tf.host.declaring import Gives, boxed, defer, elements, host_kernel
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS
 from ingot.tf.kernels.host.text import map_strings
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 MOST_DECODED_BYTES = 1 << 30
 """For one op, from padding or decompression."""
@@ -101,7 +102,7 @@ def extract_jpeg_shape(contents: np.ndarray, *, output_type: np.dtype = _INT32) 
 
 @kernel("DecodeWav", outputs=("audio", "sample_rate"))
 def decode_wav(
-    context: Context, contents: object, *, desired_channels: int = -1, desired_samples: int = -1
+    context: Context, contents: Unread, *, desired_channels: int = -1, desired_samples: int = -1
 ) -> list[Any]:
     """Silence makes up for missing samples, and the last channel for missing channels."""
 
@@ -116,7 +117,7 @@ def decode_wav(
 
     steady = Gives.NUMBERS | Gives.DENSE
     audio = RAGGED_NUMBERS if desired_samples == -1 else steady
-    return defer(context, decode, [contents], audio, steady)
+    return defer(context.translator, decode, [contents], audio, steady)
 
 
 @host_kernel("EncodeWav", gives=[Gives.STRINGS | Gives.DENSE])

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
+from ingot.tf.context import Context
 from ingot.tf.formats import files, schema
 from ingot.tf.formats.tensors import Shape
 from ingot.tf.host.declaring import Gives, defer, elements, kind_of
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, coordinates, splits_of
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, Unread, kernel
 
 _LISTS = {"O": "bytes_list", "f": "float_list", "i": "int64_list"}
 
@@ -113,15 +114,15 @@ def _parse(
         *(kind_of(x.dtype) for x in dense),
     ]
     gives += [kind_of(x.dtype) | Gives.RAGGED for x in ragged] + [RAGGED_NUMBERS] * len(ragged)
-    return defer(context, parse, inputs, *gives)
+    return defer(context.translator, parse, inputs, *gives)
 
 
 @kernel("ParseExample", outputs=_outputs("Nsparse"))
 def parse_example(
     context: Context,
-    serialized: object,
-    names: object,
-    keys_and_defaults: list[object],
+    serialized: Unread,
+    names: Unread,
+    keys_and_defaults: list[Unread],
     *,
     sparse_types: tuple[np.dtype, ...],
     Tdense: tuple[np.dtype, ...],
@@ -140,12 +141,12 @@ def parse_example(
 )
 def parse_example_with_ragged(
     context: Context,
-    serialized: object,
-    names: object,
+    serialized: Unread,
+    names: Unread,
     sparse_keys: Const,
     dense_keys: Const,
     ragged_keys: Const,
-    defaults: list[object],
+    defaults: list[Unread],
     *,
     sparse_types: tuple[np.dtype, ...],
     Tdense: tuple[np.dtype, ...],

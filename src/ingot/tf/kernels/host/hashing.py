@@ -15,6 +15,7 @@ from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import Value, s64, u64
 from ingot.lib.hashing import combine_fingerprints, decimal_fingerprint, decimal_siphash
+from ingot.tf.context import Context
 from ingot.tf.formats.tensors import STRING
 from ingot.tf.host import deferred
 from ingot.tf.host.declaring import (
@@ -29,7 +30,7 @@ from ingot.tf.host.fingerprint import fingerprint64
 from ingot.tf.kernels.host import sparse
 from ingot.tf.kernels.host.conversion import integers_behind
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE, coordinates, rows_of, splits_of
-from ingot.tf.registry import Context, Host, kernel
+from ingot.tf.registry import Host, Unread, kernel
 
 
 def _buckets(
@@ -49,7 +50,7 @@ def _buckets(
         hashes = np.fromiter(map(hash_one, elements(array)), np.uint64, array.size)
         return (hashes % modulus).view(np.int64).reshape(array.shape)
 
-    return defer(context, buckets, [strings], Gives.NUMBERS)
+    return defer(context.translator, buckets, [strings], Gives.NUMBERS)
 
 
 def _fingerprinter() -> Callable[[bytes], int]:
@@ -61,7 +62,7 @@ def _fingerprinter() -> Callable[[bytes], int]:
 
 
 @kernel("StringToHashBucketFast")
-def hash_bucket_fast(context: Context, strings: object, *, num_buckets: int) -> Any:
+def hash_bucket_fast(context: Context, strings: Unread, *, num_buckets: int) -> Any:
     return _buckets(context, strings, num_buckets, decimal_fingerprint, _fingerprinter)
 
 
@@ -86,7 +87,7 @@ def hash_bucket(strings: np.ndarray, *, num_buckets: int) -> np.ndarray:
 
 @kernel("StringToHashBucketStrong")
 def hash_bucket_strong(
-    context: Context, strings: object, *, num_buckets: int, key: tuple[int, ...]
+    context: Context, strings: Unread, *, num_buckets: int, key: tuple[int, ...]
 ) -> Any:
     low, high = (half % 2**64 for half in key)
     packed = (high << 64 | low).to_bytes(16, "little")
@@ -111,7 +112,7 @@ def _feature_hashes(features: np.ndarray) -> np.ndarray:
 @kernel("SparseCross", outputs=sparse.OUTPUTS)
 def sparse_cross(
     context: Context,
-    inputs: list[object],
+    inputs: list[Unread],
     *,
     N: int,
     hashed_output: bool,
@@ -128,24 +129,24 @@ def sparse_cross(
         indices, crosses, shape = _combinations(arrays, N, _feature_hashes)
         return indices, _hash_crosses(crosses, seed, count), shape
 
-    return defer(context, cross, inputs, *[RAGGED_NUMBERS] * 3)
+    return defer(context.translator, cross, inputs, *[RAGGED_NUMBERS] * 3)
 
 
 @kernel("SparseCrossV2", outputs=sparse.OUTPUTS)
-def sparse_cross_text(context: Context, inputs: list[object], *, N: int) -> Sequence[Any]:
+def sparse_cross_text(context: Context, inputs: list[Unread], *, N: int) -> Sequence[Any]:
     """The last input is the separator."""
 
     def cross(*arrays: np.ndarray) -> Sequence[np.ndarray]:
         indices, crosses, shape = _combinations(arrays[:-1], N, _feature_texts)
         return indices, string_array(map(arrays[-1].item().join, crosses)), shape
 
-    return defer(context, cross, inputs, *SPARSE)
+    return defer(context.translator, cross, inputs, *SPARSE)
 
 
 @kernel("RaggedCross", outputs=("output_values", "output_row_splits"))
 def ragged_cross(
     context: Context,
-    inputs: list[object],
+    inputs: list[Unread],
     *,
     input_order: str,
     hashed_output: bool,
@@ -175,7 +176,7 @@ def ragged_cross(
         return results, splits_of(list(map(len, rows)), out_row_splits_type)
 
     kind = Gives.NUMBERS if hashed_output else Gives.STRINGS
-    return defer(context, cross, inputs, kind | Gives.RAGGED, RAGGED_NUMBERS)
+    return defer(context.translator, cross, inputs, kind | Gives.RAGGED, RAGGED_NUMBERS)
 
 
 def _hash_crosses(crosses: list[tuple[Any, ...]], seed: int, count: int) -> np.ndarray:
@@ -213,7 +214,7 @@ def _cross_dense(context: Context, inputs: list[object], seed: int, count: int) 
     columns = []
     for column in inputs:
         if deferred.is_text(column):
-            (column,) = defer(context, _feature_hashes, [column], Gives.NUMBERS)
+            (column,) = defer(context.translator, _feature_hashes, [column], Gives.NUMBERS)
         columns.append(context.translator.coerce(column, Value).astype(u64))
     height, widths = columns[0].shape[0], [column.shape[1] for column in columns]
     hashes = hlo.full([height, *widths], seed, u64)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ingot import hlo
+from ingot.tf.context import Context
 from ingot.tf.formats import tensors
 from ingot.tf.graph.nodes import Body, Node, argument
 from ingot.tf.host import deferred
@@ -21,7 +22,7 @@ from ingot.tf.kernels.host.sentencepiece import Tokeniser
 from ingot.tf.kernels.host.tables import TableHandle
 from ingot.tf.kernels.tensor_arrays import TensorArray
 from ingot.tf.lists import ListTensor, LooseList, TensorList
-from ingot.tf.registry import Context, Function, Variable, kernel
+from ingot.tf.registry import Function, Unread, Variable, kernel
 from ingot.tf.values import ABSENT, Cell
 
 _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
@@ -133,7 +134,7 @@ class _Iteration:
 
 
 @kernel("_HostIteration")
-def iterate(context: Context, arrays: list[object], *, iteration: _Iteration) -> list[Any]:
+def iterate(context: Context, arrays: list[Unread], *, iteration: _Iteration) -> list[Any]:
     rest, state = iter(arrays), list[Any]()
     for kind in iteration.kinds:
         state.append(

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import UnsupportedError
+from ingot.tf.context import Context
 from ingot.tf.host import deferred
 from ingot.tf.host.showing import show_leading
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 _STREAMS = ("stdout", "stderr", "log(info)", "log(warning)", "log(error)")
 
@@ -39,7 +40,7 @@ def print_text(
 @kernel("Print")
 def print_tensors(
     context: Context,
-    x: object,
+    x: Unread,
     data: list[Any],
     *,
     message: bytes = b"",

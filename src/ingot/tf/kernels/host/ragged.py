@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error, UnsupportedError
+from ingot.tf.context import Context
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, host_overload
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 RAGGED_NUMBERS = Gives.NUMBERS | Gives.RAGGED
 SPARSE = (RAGGED_NUMBERS, Gives.MOVED | Gives.RAGGED, RAGGED_NUMBERS)
@@ -122,7 +123,7 @@ def ragged_to_sparse(*inputs: np.ndarray) -> Sequence[np.ndarray]:
 
 
 @kernel("RaggedGather", outputs=("output_nested_splits[OUTPUT_RAGGED_RANK]", "output_dense_values"))
-def ragged_gather(context: Context, inputs: list[object], *, OUTPUT_RAGGED_RANK: int) -> list[Any]:
+def ragged_gather(context: Context, inputs: list[Unread], *, OUTPUT_RAGGED_RANK: int) -> list[Any]:
     def gather(*arrays: np.ndarray) -> list[np.ndarray]:
         *nested, values, indices = arrays
         require_within(indices, len(nested[0]) - 1, "indices")
@@ -137,7 +138,9 @@ def ragged_gather(context: Context, inputs: list[object], *, OUTPUT_RAGGED_RANK:
             chosen = (splits[chosen] - results[-1][:-1]).repeat(lengths) + np.arange(lengths.sum())
         return [*results, values[chosen]]
 
-    return defer(context, gather, inputs, *[RAGGED_NUMBERS] * OUTPUT_RAGGED_RANK, SPARSE[1])
+    return defer(
+        context.translator, gather, inputs, *[RAGGED_NUMBERS] * OUTPUT_RAGGED_RANK, SPARSE[1]
+    )
 
 
 @host_kernel(

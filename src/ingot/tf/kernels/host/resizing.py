@@ -11,10 +11,11 @@ import numpy as np
 from ingot.errors import Error
 from ingot.lib.resampling import Taps
 from ingot.lib.resize import Grid
+from ingot.tf.context import Context
 from ingot.tf.host import deferred
 from ingot.tf.host.declaring import Gives, defer
-from ingot.tf.kernels.resize import target_size
-from ingot.tf.registry import Context, kernel
+from ingot.tf.kernels.resize import Alignment, target_size
+from ingot.tf.registry import Unread, kernel
 
 
 # Pictures come in a few usual sizes, and making a table costs about as much as applying it.
@@ -69,23 +70,16 @@ _METHODS: dict[str, Callable[..., np.ndarray]] = {
 
 
 @kernel(*_METHODS, on=deferred.Deferred)
-def resize(
-    context: Context,
-    images: object,
-    size: object,
-    *,
-    align_corners: bool = False,
-    half_pixel_centers: bool = False,
-) -> Any:
+def resize(context: Context, images: Unread, size: Unread, *, alignment: Alignment) -> Any:
     method = _METHODS[context.op]
 
     def apply(images: np.ndarray, size: np.ndarray) -> np.ndarray:
         if images.ndim != 4 or 0 in images.shape[1:3]:
             raise Error(f"it needs [batch, rows, columns, channels], not {list(images.shape)}")
         pairs = zip(images.shape[1:3], target_size(size))
-        return method(images, *(Grid(*x, align_corners, half_pixel_centers) for x in pairs))
+        return method(images, *(alignment.grid(*x) for x in pairs))
 
     if not deferred.varies(images):
         return NotImplemented
     gives = Gives.RAGGED if deferred.varies(size) else Gives.DENSE
-    return defer(context, apply, [images, size], Gives.NUMBERS | gives)
+    return defer(context.translator, apply, [images, size], Gives.NUMBERS | gives)

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
+from ingot.tf.context import Context
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, kind_of, string_array
 from ingot.tf.kernels.host.patterns import compile_pattern
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, row_ids, splits_of
 from ingot.tf.kernels.host.text import map_strings
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 # Two of Unicode's properties that Python does not offer: White_Space, and Default_Ignorable.
 WHITE_SPACE = "\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
@@ -153,19 +154,21 @@ def _round_robin(most: np.ndarray, *inputs: np.ndarray) -> tuple[list[np.ndarray
 
 
 @kernel("TFText>RoundRobinTrim", outputs=("values[N]", "row_splits"))
-def trim(context: Context, inputs: list[object], *, N: int, T: np.dtype) -> list[Any]:
+def trim(context: Context, inputs: list[Unread], *, N: int, T: np.dtype) -> list[Any]:
     def apply(most: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
         masks, kept = _round_robin(most, *arrays)
         splits = [splits_of(counts.tolist(), arrays[-1].dtype) for counts in kept]
         return [*(values[mask] for values, mask in zip(arrays, masks)), *splits]
 
-    return defer(context, apply, inputs, *[kind_of(T) | Gives.RAGGED] * N, *[RAGGED_NUMBERS] * N)
+    return defer(
+        context.translator, apply, inputs, *[kind_of(T) | Gives.RAGGED] * N, *[RAGGED_NUMBERS] * N
+    )
 
 
 @kernel("TFText>RoundRobinGenerateMasks")
-def trimming_masks(context: Context, inputs: list[object], *, N: int) -> list[Any]:
+def trimming_masks(context: Context, inputs: list[Unread], *, N: int) -> list[Any]:
     def apply(*arrays: np.ndarray) -> Any:
         masks, _ = _round_robin(*arrays)
         return masks if N > 1 else masks[0]
 
-    return defer(context, apply, inputs, *[RAGGED_NUMBERS] * N)
+    return defer(context.translator, apply, inputs, *[RAGGED_NUMBERS] * N)

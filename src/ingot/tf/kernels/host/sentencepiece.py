@@ -14,9 +14,10 @@ import numpy as np
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import Value
+from ingot.tf.context import Context
 from ingot.tf.host.declaring import Gives, defer, elements, kind_of, optional_module, string_array
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, require_within, rows_of, splits_of
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -60,18 +61,18 @@ def _piece(processor: Any, number: int) -> bytes:
 
 
 @kernel("SentencepieceIdToStringOp")
-def ids_to_pieces(context: Context, handle: Tokeniser, ids: object) -> list[Any]:
+def ids_to_pieces(context: Context, handle: Tokeniser, ids: Unread) -> list[Any]:
     processor = handle.processor
 
     def convert(ids: np.ndarray) -> np.ndarray:
         require_within(ids, processor.get_piece_size(), "the ids")
         return string_array((_piece(processor, number) for number in elements(ids)), ids.shape)
 
-    return defer(context, convert, [ids], Gives.STRINGS)
+    return defer(context.translator, convert, [ids], Gives.STRINGS)
 
 
 @kernel("SentencepieceStringToIdOp")
-def pieces_to_ids(context: Context, handle: Tokeniser, pieces: object) -> list[Any]:
+def pieces_to_ids(context: Context, handle: Tokeniser, pieces: Unread) -> list[Any]:
     processor = handle.processor
 
     def convert(pieces: np.ndarray) -> np.ndarray:
@@ -79,7 +80,7 @@ def pieces_to_ids(context: Context, handle: Tokeniser, pieces: object) -> list[A
             pieces.shape
         )
 
-    return defer(context, convert, [pieces], Gives.NUMBERS)
+    return defer(context.translator, convert, [pieces], Gives.NUMBERS)
 
 
 @kernel("SentencepieceTokenizeOp", outputs=("output_values", "output_splits"))
@@ -90,7 +91,7 @@ def pieces_to_ids(context: Context, handle: Tokeniser, pieces: object) -> list[A
 def tokenize(
     context: Context,
     handle: Tokeniser,
-    inputs: list[object],
+    inputs: list[Unread],
     *,
     out_type: np.dtype = _INT32,
     Tsplits: np.dtype = _INT64,
@@ -137,11 +138,11 @@ def tokenize(
         return (np.fromiter(tokens, out_type), splits, *np.array(offsets, np.int64))[:count]
 
     gives = kind_of(out_type) | Gives.RAGGED, *[RAGGED_NUMBERS] * (count - 1)
-    return defer(context, apply, inputs, *gives)
+    return defer(context.translator, apply, inputs, *gives)
 
 
 @kernel("SentencepieceDetokenizeOp")
-def detokenize(context: Context, handle: Tokeniser, inputs: list[object]) -> list[Any]:
+def detokenize(context: Context, handle: Tokeniser, inputs: list[Unread]) -> list[Any]:
     processor = handle.processor
 
     def apply(
@@ -159,4 +160,4 @@ def detokenize(context: Context, handle: Tokeniser, inputs: list[object]) -> lis
         rows = (row[::-1] if reverses else row for row in rows_of(tokens, splits))
         return string_array(processor.decode(row).encode() if row else b"" for row in rows)
 
-    return defer(context, apply, inputs, Gives.STRINGS)
+    return defer(context.translator, apply, inputs, Gives.STRINGS)

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
+from ingot.tf.context import Context
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, host_overload
 from ingot.tf.kernels.host import ragged
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 OUTPUTS = ("output_indices", "output_values", "output_shape")
 Arrays = Sequence[np.ndarray]
@@ -119,7 +120,7 @@ def slice_(
 @kernel(
     "SparseSplit", outputs=("output_indices[num_split]", "output_values[num_split]", OUTPUTS[2])
 )
-def split(context: Context, inputs: list[object], *, num_split: int) -> list[Any]:
+def split(context: Context, inputs: list[Unread], *, num_split: int) -> list[Any]:
     def parts(
         axis: np.ndarray, indices: np.ndarray, values: np.ndarray, shape: np.ndarray
     ) -> Arrays:
@@ -134,7 +135,9 @@ def split(context: Context, inputs: list[object], *, num_split: int) -> list[Any
             start[axis] += size[axis]
         return [array for arrays in zip(*results) for array in arrays]
 
-    return defer(context, parts, inputs, *(kind for kind in SPARSE for _ in range(num_split)))
+    return defer(
+        context.translator, parts, inputs, *(kind for kind in SPARSE for _ in range(num_split))
+    )
 
 
 def _aligned(*inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

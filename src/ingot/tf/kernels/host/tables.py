@@ -12,6 +12,7 @@ from ingot import hlo
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import Value
 from ingot.lib.lookup import look_up
+from ingot.tf.context import Context
 from ingot.tf.formats.tensors import STRING, Shape
 from ingot.tf.graph.library import Graph
 from ingot.tf.host import deferred
@@ -19,7 +20,7 @@ from ingot.tf.host.declaring import Gives, boxed, defer, kind_of
 from ingot.tf.host.mutable_table import Changes, MutableTable
 from ingot.tf.host.table import Table, read_column, read_lines
 from ingot.tf.kernels.host.tokens import packed
-from ingot.tf.registry import Const, Context, Host, Variable, kernel
+from ingot.tf.registry import Const, Host, Unread, Variable, kernel
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ def _change(
     def change(changes: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
         return boxed(method(table, changes.item(), *arrays))
 
-    [changes] = defer(context, change, [handle.changes(context), *inputs], Gives.STRINGS)
+    [changes] = defer(context.translator, change, [handle.changes(context), *inputs], Gives.STRINGS)
     handle.pending(context).set(deferred.computed(context.translator, changes))
 
 
@@ -143,7 +144,9 @@ def _read(
     def read(changes: np.ndarray, *arrays: np.ndarray) -> Any:
         return method(table, changes.item(), *arrays)
 
-    return defer(context, read, [handle.changes(context), *inputs], *gives, is_pure=False)
+    return defer(
+        context.translator, read, [handle.changes(context), *inputs], *gives, is_pure=False
+    )
 
 
 @kernel("LookupTableInsert", "LookupTableInsertV2")
@@ -214,16 +217,16 @@ def import_text_file(
 
 
 @kernel("LookupTableFind", "LookupTableFindV2")
-def find(context: Context, handle: TableHandle, keys: object, default: object) -> Any:
+def find(context: Context, handle: TableHandle, keys: Unread, default: Unread) -> Any:
     table, coerce = handle.contents(context), context.translator.coerce
     if isinstance(table, MutableTable):
         return _read(
             context, handle, MutableTable.find, [keys, default], kind_of(handle.value_dtype)
         )
     if handle.value_dtype == STRING:
-        return defer(context, table.find, [keys, default], Gives.STRINGS)
+        return defer(context.translator, table.find, [keys, default], Gives.STRINGS)
     if isinstance(keys, deferred.OnHost):
-        return defer(context, table.find, [packed(keys), default], Gives.NUMBERS)
+        return defer(context.translator, table.find, [packed(keys), default], Gives.NUMBERS)
     return look_up(coerce(keys, Value), table.keys, table.values, coerce(default, Value))
 
 

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error
+from ingot.tf.context import Context
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, string_array
 from ingot.tf.host.deferred import Deferred
 from ingot.tf.host.words import Words
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE, coordinates, rows_of
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 # Below this, the fixed cost of NumPy's calls is more than that of an object for each word.
 _BYTES_WORTH_PACKING = 4096
@@ -33,7 +34,7 @@ def _as_sparse(rows: list[list[bytes]]) -> Sequence[np.ndarray]:
 
 @kernel("StringSplitV2", outputs=("indices", "values", "shape"))
 def string_split(
-    context: Context, strings: object, separator: object, *, maxsplit: int = -1
+    context: Context, strings: Unread, separator: Unread, *, maxsplit: int = -1
 ) -> list[Any]:
     """An empty separator stands for any run of white space."""
 
@@ -49,8 +50,8 @@ def string_split(
             rows = [[*row, b""] if len(row) == maxsplit else row for row in rows]
         return _as_sparse(rows)
 
-    indices, words, shape = defer(context, split, [strings, separator], *SPARSE)
-    return [indices, defer(context, _unpack, [words], Gives.STRINGS), shape]
+    indices, words, shape = defer(context.translator, split, [strings, separator], *SPARSE)
+    return [indices, defer(context.translator, _unpack, [words], Gives.STRINGS), shape]
 
 
 def _unpack(words: np.ndarray | Words) -> np.ndarray:

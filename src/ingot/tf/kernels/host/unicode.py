@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error, UnsupportedError
+from ingot.tf.context import Context
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, string_array
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, rows_of, splits_of
 from ingot.tf.kernels.host.text import map_strings
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 _INT64 = np.dtype(np.int64)
 
@@ -62,7 +63,7 @@ def _repaired(marked: str, faults: re.Pattern[str], errors: str, replacement: in
 @kernel("UnicodeDecodeWithOffsets", outputs=("row_splits", "char_values", "char_to_byte_starts"))
 def unicode_decode(
     context: Context,
-    strings: object,
+    strings: Unread,
     *,
     input_encoding: str,
     errors: str = "replace",
@@ -85,7 +86,7 @@ def unicode_decode(
             results.append(np.array(offsets, np.int64))
         return results
 
-    return defer(context, decode, [strings], *[RAGGED_NUMBERS] * (2 + has_offsets))
+    return defer(context.translator, decode, [strings], *[RAGGED_NUMBERS] * (2 + has_offsets))
 
 
 @host_kernel("UnicodeTranscode", gives=[Gives.STRINGS])

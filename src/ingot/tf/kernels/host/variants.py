@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error, UnsupportedError
+from ingot.tf.context import Context
 from ingot.tf.formats.tensors import STRING, VARIANT
 from ingot.tf.host.declaring import Gives, boxed, defer, elements, host_kernel, kind_of
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, row_ids, splits_of
 from ingot.tf.kernels.host.sparse import require_sparse
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import Unread, kernel
 
 _INT64 = np.dtype(np.int64)
 
@@ -56,7 +57,7 @@ def ragged_to_variant(*inputs: np.ndarray, batched_input: bool) -> np.ndarray:
 )
 def ragged_from_variant(
     context: Context,
-    encoded: object,
+    encoded: Unread,
     *,
     output_ragged_rank: int,
     Tvalues: np.dtype,
@@ -88,7 +89,9 @@ def ragged_from_variant(
         return *(splits_of(each, Tsplits) for each in lengths), np.concatenate(filled)
 
     gives = *[RAGGED_NUMBERS] * output_ragged_rank, kind_of(Tvalues) | Gives.RAGGED
-    return defer(context, join if output_ragged_rank else lambda x: join(x)[0], [encoded], *gives)
+    return defer(
+        context.translator, join if output_ragged_rank else lambda x: join(x)[0], [encoded], *gives
+    )
 
 
 def _triple(out_type: np.dtype, *arrays: np.ndarray) -> np.ndarray:
@@ -117,7 +120,7 @@ def serialize_rows(
 
 
 @kernel("DeserializeSparse", outputs=("sparse_indices", "sparse_values", "sparse_shape"))
-def deserialize_sparse(context: Context, serialized: object, *, dtype: np.dtype) -> list[Any]:
+def deserialize_sparse(context: Context, serialized: Unread, *, dtype: np.dtype) -> list[Any]:
     def join(serialized: np.ndarray) -> Sequence[np.ndarray]:
         if not all(isinstance(part, np.ndarray) for part in serialized.flat):
             raise UnsupportedError("ingot reads sparse tensors from variants, but not from strings")
@@ -134,4 +137,4 @@ def deserialize_sparse(context: Context, serialized: object, *, dtype: np.dtype)
         )
 
     gives = RAGGED_NUMBERS, kind_of(dtype) | Gives.RAGGED, RAGGED_NUMBERS
-    return defer(context, join, [serialized], *gives)
+    return defer(context.translator, join, [serialized], *gives)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ingot.errors import Error, UnsupportedError
+from ingot.tf.context import Context
 from ingot.tf.formats.wordpiece_model import WordpieceModel
 from ingot.tf.host.declaring import Gives, defer, elements, string_array
 from ingot.tf.host.table import Table
@@ -19,7 +20,7 @@ from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, require_within, rows_of
 from ingot.tf.kernels.host.segmenting import WHITE_SPACE, byte_spans
 from ingot.tf.kernels.host.tables import TableHandle
 from ingot.tf.kernels.host.text import CHARACTER
-from ingot.tf.registry import Const, Context, kernel
+from ingot.tf.registry import Const, Unread, kernel
 
 _REMEMBERED_WORDS = 1 << 16
 _IDEOGRAPHS = (
@@ -85,7 +86,7 @@ def _load(data: bytes) -> tuple[WordpieceModel, Callable[[bytes], list[_Piece]]]
     "FastWordpieceTokenizeWithOffsets",
     outputs=("output_subwords", "output_ids", "output_row_splits", "start_values", "end_values"),
 )
-def fast_tokenize(context: Context, strings: object, data: Const) -> list[Any]:
+def fast_tokenize(context: Context, strings: Unread, data: Const) -> list[Any]:
     model, cut_word = _load(data.tobytes())
 
     def cut_text(text: bytes) -> list[_Piece]:
@@ -102,11 +103,13 @@ def fast_tokenize(context: Context, strings: object, data: Const) -> list[Any]:
         pieces, ids, starts, ends = _columns(rows)
         return pieces, ids, splits_of(list(map(len, rows))), starts, ends
 
-    return defer(context, tokenize, [strings], Gives.STRINGS | Gives.RAGGED, *[RAGGED_NUMBERS] * 4)
+    return defer(
+        context.translator, tokenize, [strings], Gives.STRINGS | Gives.RAGGED, *[RAGGED_NUMBERS] * 4
+    )
 
 
 @kernel("TFText>FastWordpieceDetokenize")
-def fast_detokenize(context: Context, ids: object, splits: object, data: Const) -> list[Any]:
+def fast_detokenize(context: Context, ids: Unread, splits: Unread, data: Const) -> list[Any]:
     model, _ = _load(data.tobytes())
     if not model.vocabulary:
         raise Error("the tokeniser was not built with support_detokenization")
@@ -122,7 +125,7 @@ def fast_detokenize(context: Context, ids: object, splits: object, data: Const) 
         require_within(ids, len(model.vocabulary), "the ids")
         return string_array(b"".join(parts(row)) for row in rows_of(ids, splits))
 
-    return defer(context, detokenize, [ids, splits], Gives.STRINGS)
+    return defer(context.translator, detokenize, [ids, splits], Gives.STRINGS)
 
 
 @kernel(
@@ -131,7 +134,7 @@ def fast_detokenize(context: Context, ids: object, splits: object, data: Const) 
 )
 def tokenize_by_table(
     context: Context,
-    words: object,
+    words: Unread,
     handle: TableHandle,
     *,
     suffix_indicator: bytes,
@@ -175,4 +178,6 @@ def tokenize_by_table(
         partition = splits if output_row_partition_type == "row_splits" else np.diff(splits)
         return pieces, partition, starts, ends
 
-    return defer(context, tokenize, [words], Gives.STRINGS | Gives.RAGGED, *[RAGGED_NUMBERS] * 3)
+    return defer(
+        context.translator, tokenize, [words], Gives.STRINGS | Gives.RAGGED, *[RAGGED_NUMBERS] * 3
+    )
