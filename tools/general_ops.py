@@ -10,6 +10,7 @@ import argparse
 import base64
 import collections
 import itertools
+import math
 import os
 import random
 import runpy
@@ -72,9 +73,15 @@ def resized(arrays, places, size):
     return arrays
 
 
+def fits(arrays, places, size):
+    shapes = (
+        [size if (at, axis) in places else n for axis, n in enumerate(x.shape)]
+        for at, x in enumerate(arrays)
+    )
+    return all(math.prod(shape) <= MOST_ELEMENTS for shape in shapes)
+
+
 def is_accepted(function, arrays):
-    if any(array.size > MOST_ELEMENTS for array in arrays):
-        return False
     try:
         plan = function.entry.plan(Signature.of(arrays))
         _ = plan.probe() or plan(*arrays)
@@ -88,7 +95,8 @@ def free_dimensions(function, arrays, sizes):
     equals = {tuple(x for x in sizes if sizes[x] == size) for size in sizes.values()}
     for places in sorted(equals | {(place,) for place in sizes}):
         size = sizes[places[0]]
-        others = (resized(arrays, places, other) for other in (size + 1, size * (3 + 32 // size)))
+        larger = (n for n in (size + 1, size * (3 + 32 // size)) if fits(arrays, places, n))
+        others = (resized(arrays, places, other) for other in larger)
         if accepted := [x for x in others if is_accepted(function, x)]:
             yield places, accepted
 
