@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from ingot import hlo
 from ingot.hlo import Value, s32
+from ingot.tf.context import Context
 from ingot.tf.kernels.operands import require_rank, require_shape
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import kernel
 
 _PEEPHOLE_OUTPUTS = ("wci_grad", "wcf_grad", "wco_grad")
 

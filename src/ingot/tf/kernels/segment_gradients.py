@@ -6,9 +6,10 @@ from ingot import hlo
 from ingot.hlo import Value, s32
 from ingot.lib import indexing
 from ingot.lib.precision import widen
+from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import check_range
 from ingot.tf.kernels.operands import as_count, require_least_rank, require_rank, require_shape
-from ingot.tf.registry import Context, Sizes, kernel
+from ingot.tf.registry import Sizes, kernel
 
 _OPS = [f"SparseSegment{word}Grad" for word in ("Sum", "Mean", "SqrtN")]
 
