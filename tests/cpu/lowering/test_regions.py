@@ -59,6 +59,15 @@ def test_a_region_that_runs_by_bands_keeps_its_values(name, threads):
     assert_matches_interpreter(computation, noise(*inputs), threads=threads)
 
 
+def test_a_view_whose_rows_span_several_bands_stays_outside_the_region():
+    def run(x, filters):
+        batch = hlo.transpose(x, [2, 4, 0, 1, 3, 5]).reshape([152, 3, 3, 38])
+        return hlo.convolution(batch, filters, padding=[(2, 2), (2, 2)])
+
+    arrays = noise((38, 3, 2, 3, 2, 38), (3, 3, 38, 38))
+    assert_matches_interpreter(traced(run, *arrays), arrays, threads=2)
+
+
 def test_attention_never_stores_all_its_scores():
     computation = traced(attention, *noise(*[(8, 2048, 32)] * 3))
     assert compiled_for(computation).workspace_bytes < 2048 * 2048 * 4

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ingot.cpu.abi import round_up
-from ingot.cpu.lowering.tiling.bands import Band
+from ingot.cpu.lowering.tiling.bands import Band, operand_bands
 from ingot.cpu.lowering.tiling.costs import Workload, best_height
 from ingot.cpu.lowering.tiling.graph import Bands, Graph, degree
 from ingot.cpu.ops import Cut
@@ -45,7 +45,7 @@ def cut_evenly(
 ) -> tuple[float, Region]:
     """Bands of one height, for sizes that are all known."""
     axis = bands[root].axis
-    rows, step = root.shape[axis], math.lcm(*(x.scale.denominator for x in bands.values()))
+    rows, step = root.shape[axis], _step(bands)
     can_nest = math.prod(root.shape[axis + 1 : -1]) >= 32
     gain, height = best_height(kernels, rows, step, can_nest, graph.target, graph.threads)
     cycles = int(sum(kernel.cycles + kernel.held / graph.target.costs.level2 for kernel in kernels))
@@ -62,7 +62,7 @@ def cut_raggedly(
     # The rows may turn out too few to share, and each band reads all the weights.
     has_light_rows = graph.threads == 1 or work / total <= 2 * graph.target.costs.worth_a_thread
     has_many_weights = sum(kernel.weights for kernel in kernels) > graph.target.level2_bytes / 2
-    is_fractional = any(x.scale.denominator > 1 for x in bands.values())
+    is_fractional = _step(bands) > 1
     is_strided = len(grid) <= len(outer)
     if is_fractional or is_strided or has_many_weights:
         return -math.inf, None
@@ -87,7 +87,7 @@ def cut_around_a_product(
 
     Bands of the outer axes pack the other operands once, and are then cut again.
     """
-    if any(x.scale.denominator > 1 for x in bands.values()):
+    if _step(bands) > 1:
         return
     grid = _grid(graph, root, bands, outer)
     row, (*outer, axis) = _row(graph, grid), grid
@@ -107,6 +107,12 @@ def heights_of(cuts: Sequence[Cut], depth: int) -> list[Symbolic]:
         Symbol(f"band.{depth}.{number}", 1, _typical(cut), cut.height).size
         for number, cut in enumerate(cuts)
     ]
+
+
+def _step(bands: Bands) -> int:
+    """What a band's height must be a multiple of, to take whole rows of every op and operand."""
+    needs = (x for op, band in bands.items() for x in (band, *(operand_bands(op, band) or ())))
+    return math.lcm(*(x.scale.denominator for x in needs if x is not None))
 
 
 def _grid(graph: Graph, root: Value, bands: Bands, outer: list[int]) -> dict[int, Bands]:

@@ -68,15 +68,20 @@ class Graph:
         return not self.swollen.isdisjoint(op.operands)
 
     def walk(
-        self, root: Value, band: Band, admits: Callable[[Value], bool]
+        self, root: Value, band: Band, admits: Callable[[Value], bool], height: int = 0
     ) -> Iterator[tuple[Value, Band, Needs]]:
-        """Visit the producers that can be computed by bands, each after all its users."""
+        """Visit the producers that can be computed by bands, each after all its users.
+
+        Where the `height` is settled, an op is left out if it would need part of an operand's row.
+        """
         wanted: dict[Value, Band | None] = {root: band}
         pending = [-self.order[root]]
         while pending:
             op = self.ops[-heapq.heappop(pending)]
             own = wanted[op]
             if own is None or not admits(op) or (needs := self._needs(op, own)) is None:
+                continue
+            if any(x and height % x.scale.denominator for x in needs):
                 continue
             yield op, own, needs
             for operand, part in zip(op.operands, needs):

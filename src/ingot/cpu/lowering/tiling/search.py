@@ -137,7 +137,8 @@ class _Search:
         used: set[tuple[Value, int]] = set()
         for cut in reversed(region.cuts):  # An axis of a view can follow only one of the cuts.
             cut, bands = cut._replace(axis=order.index(cut.axis)), {}
-            for op, band, _ in self.graph.walk(end, Band(cut.axis), admits):
+            height = 1 if region.is_ragged else cut.height
+            for op, band, _ in self.graph.walk(end, Band(cut.axis), admits, height):
                 if (op, band.axis) not in used:
                     bands[op] = band
                     used.add((op, band.axis))
