@@ -13,6 +13,7 @@ X, W = noise((5, 96), (96, 80))
 IMAGES, KERNEL, POINTWISE = noise((2, 7, 6, 32), (3, 3, 32, 48), (1, 1, 32, 160))
 TABLE, IDS = *noise((2048, 32)), np.array([[3, 2047], [0, 3]], np.int32)
 SAME = [(1, 1), (1, 1)]
+INT8 = Narrowing(Precision("int8"))
 ERRORS = {"int8": 0.02, "bfloat16": 0.005}
 
 
@@ -122,6 +123,34 @@ def test_the_ends_of_a_range_do_not_wrap_round():
     x[:, 0], x[:, 1] = -np.arange(254) - 0.5, 253.5 - np.arange(254)
     weights = np.eye(96, dtype=np.float32)
     np.testing.assert_allclose(narrowed(hlo.matmul, [x], [weights])[1](x), x, atol=1)
+
+
+def test_a_huge_channel_with_small_weights_is_balanced_in_all_that_read_it():
+    x, first, second = noise((20, 96), (96, 96), (96, 128))
+    x[:, 7] += 40
+    first[7], second[7] = first[7] / 4, second[7] / 4
+
+    def both(x, first, second):
+        return hlo.concatenate([x @ first, x @ second], 1)
+
+    wanted = np.concatenate([x @ first, x @ second], 1)
+    unbalanced = narrowed(hlo.matmul, [x], [first[:, :90]])[1](x)
+    balanced = narrowed(both, [x], [first, second])[1](x)
+    assert relative_error(balanced, wanted) < 0.6 * relative_error(unbalanced, wanted[:, :90])
+    split = optimise(hlo.Program(traced(both, x, first, second), frozenset({1, 2})), INT8)
+    assert len({op.lhs for op in split.main.ops if isinstance(op, ops.Dot)}) == 1
+
+
+def test_a_bias_and_a_batch_norm_merge_into_a_layers_scale():
+    def layer(x, kernel, bias, mean, scale, offset):
+        return (hlo.convolution(x, kernel) + bias - mean) * scale + offset
+
+    weights = [KERNEL, *noise(*[(48,)] * 4)]
+    computation = traced(layer, IMAGES, *weights)
+    split = optimise(hlo.Program(computation, frozenset(range(1, 6))), INT8)
+    assert sum(x.shape == (48,) for x in split.weights) == 2
+    wanted = hlo.interpret(computation, IMAGES, *weights)
+    assert relative_error(narrowed(layer, [IMAGES], weights)[1](IMAGES), wanted) < ERRORS["int8"]
 
 
 def precisely(x, w):

@@ -127,7 +127,27 @@ def dot(op: ops.Dot, weight_side: int, quantise_input: Quantiser) -> Value:
     if inputs.zero is not None:
         totals = hlo.reduce_sum(weights.codes.astype(s32), summed[weight_side])
         sums -= spread(inputs.zero, input_side) * spread(totals, weight_side)
-    return sums.astype(f32) * spread(weights.step, weight_side) * spread(inputs.step, input_side)
+    return sums.astype(f32) * spread(inputs.step, input_side) * spread(weights.step, weight_side)
+
+
+def balanced(op: ops.Dot, readers: Sequence[ops.Dot]) -> ops.Dot:
+    """The same product, with the inputs that meet small weights made smaller, and those larger.
+
+    A transformer has a few channels whose numbers are huge, and which would set the step of every
+    row. Training gives them small weights. `readers` are all the layers that take this input, which
+    can then share its codes. Each has one summed axis, and its weights on the right.
+    """
+    sizes = [
+        hlo.reduce_sum(abs(x.rhs), other_axes(x.rhs.rank, x.rhs_contracting_dims)) for x in readers
+    ]
+    size = sum(sizes[1:], sizes[0])
+    smallness = hlo.reduce_sum(size) / size.size / size
+    root = hlo.select(smallness > 1, hlo.minimum(smallness, 2), 1)
+    factor = root * root
+    return op.replace(
+        lhs=op.lhs * hlo.broadcast(1 / factor, op.lhs.shape, op.lhs_contracting_dims),
+        rhs=op.rhs * hlo.broadcast(factor, op.rhs.shape, op.rhs_contracting_dims),
+    )
 
 
 def convolution(op: ops.Convolution, quantise_input: Quantiser) -> Value:
@@ -137,8 +157,8 @@ def convolution(op: ops.Convolution, quantise_input: Quantiser) -> Value:
     assert image.zero is None
     attributes = op.attributes | {"result_dtype": s32}
     sums = ConvolutionOfSmallPairs(image.codes, kernel.codes, **attributes).astype(f32)
-    sums *= hlo.broadcast(kernel.step, op.shape, [features])
-    return sums * hlo.broadcast(image.step, op.shape, [batch])
+    sums *= hlo.broadcast(image.step, op.shape, [batch])
+    return sums * hlo.broadcast(kernel.step, op.shape, [features])
 
 
 def look_up(op: ops.Gather) -> Value:

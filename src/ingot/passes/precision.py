@@ -9,13 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Computation, Value, bf16, f32, ops, pick
 from ingot.hlo.sizes import Size, at_most, is_static
 from ingot.lib import quantisation
+from ingot.passes.affine import Affine
 from ingot.passes.invariance import Invariants, captures_of, fixed_parameters, has_captures
 from ingot.passes.rewriting import inherit_origin
 from ingot.passes.signs import non_negative_ops
@@ -58,6 +59,15 @@ class _Roles(NamedTuple):
         return _Roles.of(inner, weights, variables, fixed_parameters(op, inner, self.steady))
 
 
+class Layer(NamedTuple):
+    op: Value
+    weight_side: int
+    """The number of the operand that takes the part of the weights."""
+    is_input_non_negative: bool
+    readers: tuple[ops.Dot, ...]
+    """If its input's channels are to be balanced, all the layers that read that input."""
+
+
 @dataclass(frozen=True)
 class Narrowing:
     precision: Precision
@@ -71,22 +81,33 @@ class Narrowing:
         return self._within(_Roles.of(computation, weights, written, weights))
 
     def _within(self, roles: _Roles) -> Computation:
-        non_negative = non_negative_ops(roles.computation)
+        non_negative, users = non_negative_ops(roles.computation), roles.computation.users
+        scaled: dict[Value, Affine] = {}
 
         def change(old: Value, op: Value) -> Value:
             if has_captures(op):
                 return op.with_computations(lambda inner: self._within(roles.inside(old, inner)))
+            source = old.operands[0] if isinstance(old, ops.Binary) else None
+            if source in scaled and (merged := scaled[source].followed_by(old, roles.weights)):
+                return noted(old, merged.value, merged)
             if not _is_layer(op) or old in roles.weights or self.precision.keeps(op.origin):
                 return op
             side = self._weight_side(old, roles)
             if side is None or not (_is_large(op, side) and self.is_worthwhile(op)):
                 return op
-            return inherit_origin(self.layer(op, side, old.operands[1 - side] in non_negative), op)
+            is_non_negative = old.operands[1 - side] in non_negative
+            readers = () if is_non_negative else _readers_to_balance(old, roles)
+            narrow = self.narrowed(Layer(op, side, is_non_negative, readers))
+            return noted(old, narrow, None if isinstance(op, ops.Gather) else Affine.of(narrow))
+
+        def noted(old: Value, new: Value, affine: Affine | None) -> Value:
+            if affine and len(users[old]) == 1:
+                scaled[old] = affine
+            return inherit_origin(new, old)
 
         return roles.computation.transform(change)
 
     def _weight_side(self, op: Value, roles: _Roles) -> int | None:
-        """The number of the operand that takes the part of the weights."""
         if (side := _side_among(op, roles.weights)) is not None:
             return side
         if (side := _side_among(op, roles.variables)) is not None and _is_large(op, side):
@@ -99,10 +120,8 @@ class Narrowing:
             return None  # Attention's products are too shallow to repay converting both sides.
         return 1 if op.operands[1] in roles.steady or _repays_converting_both(op) else None
 
-    def layer(self, op: Value, weight_side: int, is_input_non_negative: bool) -> Value:
-        if self.precision.name == "bfloat16":
-            return _in_bfloat16(op)
-        return _in_int8(op, weight_side, is_input_non_negative)
+    def narrowed(self, layer: Layer) -> Value:
+        return _in_bfloat16(layer.op) if self.precision.name == "bfloat16" else _in_int8(layer)
 
 
 def _is_layer(op: Value) -> bool:
@@ -160,13 +179,29 @@ def _repays_converting_both(op: Value) -> bool:
     return not at_most(rows, _LEAST_SIDE - 1)
 
 
+def _readers_to_balance(op: Value, roles: _Roles) -> tuple[ops.Dot, ...]:
+    """A layer that narrows its rows reads a hidden layer, whose huge numbers meet large weights."""
+
+    def is_like(x: Value) -> TypeGuard[ops.Dot]:
+        if not isinstance(x, ops.Dot) or not isinstance(op, ops.Dot) or x.lhs is not op.lhs:
+            return False
+        summed = x.rhs_contracting_dims
+        is_plain = len(summed) == 1 and x.lhs_contracting_dims == op.lhs_contracting_dims
+        if not (is_plain and _is_layer(x) and x.rhs in roles.weights and is_static(x.rhs.size)):
+            return False
+        return x.rhs.shape[summed[0]] ** 2 <= x.rhs.size
+
+    return tuple(filter(is_like, roles.computation.users[op.operands[0]])) if is_like(op) else ()
+
+
 def _in_bfloat16(op: Value) -> Value:
     if isinstance(op, ops.Gather):
         return op.replace(operand=op.operand.astype(bf16)).astype(f32)
     return op.with_operands([x.astype(bf16) for x in op.operands])
 
 
-def _in_int8(op: Value, weight_side: int, is_input_non_negative: bool) -> Value:
+def _in_int8(layer: Layer) -> Value:
+    op, weight_side, is_input_non_negative, readers = layer
     match op:
         case ops.Gather():
             return quantisation.look_up(op)
@@ -175,6 +210,7 @@ def _in_int8(op: Value, weight_side: int, is_input_non_negative: bool) -> Value:
             return quantisation.convolution(op, quantiser)
     quantiser = quantisation.unsigned if is_input_non_negative else quantisation.shifted
     if isinstance(op, ops.Dot):
+        op = quantisation.balanced(op, readers) if readers else op
         return quantisation.dot(op, weight_side, quantiser)
     assert isinstance(op, ops.Convolution)
     image, kernel, result = op.orders

@@ -8,7 +8,7 @@ from ingot import hlo
 from ingot.hlo import ArrayType, Computation, Program, Value, ops
 from ingot.passes.invariance import captures_of, has_captures
 from ingot.passes.pipeline import simplified
-from ingot.passes.precision import Narrowing
+from ingot.passes.precision import Layer, Narrowing
 
 _CHOICE = ArrayType(hlo.s32)
 
@@ -18,10 +18,9 @@ class _Switched(Narrowing):
     choice: Value = field(default_factory=lambda: ops.Parameter(0, _CHOICE))
     numbers: dict[str, int] = field(default_factory=dict)
 
-    def layer(self, op: Value, weight_side: int, is_input_non_negative: bool) -> Value:
-        number = self.numbers.setdefault(op.origin, len(self.numbers))
-        narrow = super().layer(op, weight_side, is_input_non_negative)
-        return hlo.select(hlo.equal(self.choice, number), narrow, op)
+    def narrowed(self, layer: Layer) -> Value:
+        number = self.numbers.setdefault(layer.op.origin, len(self.numbers))
+        return hlo.select(hlo.equal(self.choice, number), super().narrowed(layer), layer.op)
 
 
 def with_switches(program: Program, narrowing: Narrowing) -> tuple[Program, list[str]]:
