@@ -1,4 +1,4 @@
-"""XLA's dimension numbers, which the `Xla*` ops carry as serialised messages."""
+"""XLA's dimension numbers, which the `Xla*` and `Uniform*` ops carry as serialised messages."""
 
 import functools
 from typing import Any
@@ -14,6 +14,11 @@ _MESSAGES = {
         3 kernel_input_feature_dimension int64, 4 kernel_output_feature_dimension int64,
         6 kernel_spatial_dimensions int64[], 9 output_batch_dimension int64,
         10 output_feature_dimension int64, 12 output_spatial_dimensions int64[]""",
+    "UniformConvolutionNumbers": """1 input_batch_dimension int64,
+        2 input_feature_dimension int64, 3 input_spatial_dimensions int64[],
+        4 kernel_input_feature_dimension int64, 5 kernel_output_feature_dimension int64,
+        6 kernel_spatial_dimensions int64[], 7 output_batch_dimension int64,
+        8 output_feature_dimension int64, 9 output_spatial_dimensions int64[]""",
     "DotDimensionNumbers": """1 lhs_contracting_dimensions int64[],
         2 rhs_contracting_dimensions int64[], 3 lhs_batch_dimensions int64[],
         4 rhs_batch_dimensions int64[]""",
@@ -44,3 +49,16 @@ def parse(name: str, data: bytes) -> dict[str, Any]:
     except message.DecodeError:
         raise Error(f"dimension_numbers is not a serialised {name}") from None
     return {field.name: getattr(parsed, field.name) for field in descriptor.fields}
+
+
+def convolution_labels(name: str, data: bytes) -> tuple[str, str, str]:
+    """Of the image, the kernel and the result, as in `b01f`."""
+    numbers = parse(name, data)
+    image, result = (_labels(numbers, x, b="batch", f="feature") for x in ("input", "output"))
+    return image, _labels(numbers, "kernel", i="input_feature", o="output_feature"), result
+
+
+def _labels(numbers: dict[str, Any], array: str, **roles: str) -> str:
+    labels = {axis: str(at) for at, axis in enumerate(numbers[f"{array}_spatial_dimensions"])}
+    labels |= {numbers[f"{array}_{role}_dimension"]: label for label, role in roles.items()}
+    return "".join(labels.get(axis, "?") for axis in range(len(labels)))

@@ -53,12 +53,6 @@ def broadcast_helper(lhs: Value, rhs: Value, broadcast_dims: Const) -> tuple[Val
     return (expanded, rhs) if lhs.rank < rhs.rank else (lhs, expanded)
 
 
-def _labels(numbers: dict[str, Any], array: str, **roles: str) -> str:
-    labels = {axis: str(at) for at, axis in enumerate(numbers[f"{array}_spatial_dimensions"])}
-    labels |= {numbers[f"{array}_{role}_dimension"]: label for label, role in roles.items()}
-    return "".join(labels.get(axis, "?") for axis in range(len(labels)))
-
-
 @kernel("XlaConvV2")
 def conv_v2(
     lhs: Value,
@@ -73,9 +67,9 @@ def conv_v2(
     preferred_element_type: DType,
     batch_group_count: int = 1,
 ) -> Value:
-    numbers = xla_schema.parse("ConvolutionDimensionNumbers", dimension_numbers)
-    image, result = (_labels(numbers, x, b="batch", f="feature") for x in ("input", "output"))
-    filters = _labels(numbers, "kernel", i="input_feature", o="output_feature")
+    image, filters, result = xla_schema.convolution_labels(
+        "ConvolutionDimensionNumbers", dimension_numbers
+    )
     require_rank(feature_group_count, 0, "feature_group_count")
     rank = lhs.rank - 2
     return hlo.convolution(
