@@ -141,6 +141,15 @@ def test_a_huge_channel_with_small_weights_is_balanced_in_all_that_read_it():
     assert len({op.lhs for op in split.main.ops if isinstance(op, ops.Dot)}) == 1
 
 
+def test_a_huge_number_in_a_long_sum_coarsens_only_its_group():
+    x, weights = noise((20, 2100), (2100, 64))
+    x[:, 0], weights[0] = 200, 0
+    long = narrowed(hlo.matmul, [x], [weights])[1](x)
+    short = narrowed(hlo.matmul, [x[:, :2000]], [weights[:2000]])[1](x[:, :2000])
+    ungrouped = relative_error(short, x[:, :2000] @ weights[:2000])
+    assert relative_error(long, x @ weights) < 0.6 * ungrouped
+
+
 def test_a_bias_and_a_batch_norm_merge_into_a_layers_scale():
     def layer(x, kernel, bias, mean, scale, offset):
         return (hlo.convolution(x, kernel) + bias - mean) * scale + offset

@@ -18,6 +18,7 @@ LONGEST_SUM = 2**31 // (255 * 127)
 _ROUNDER = 1.5 * 2**23
 """Adding this rounds a float to a whole number, and leaves that number in its lowest bits."""
 _SIGN = 1 << 31
+_GROUPS, _LEAST_GROUPED_SUM = 4, 2048
 
 
 class SmallPairs:
@@ -148,6 +149,27 @@ def balanced(op: ops.Dot, readers: Sequence[ops.Dot]) -> ops.Dot:
         lhs=op.lhs * hlo.broadcast(1 / factor, op.lhs.shape, op.lhs_contracting_dims),
         rhs=op.rhs * hlo.broadcast(factor, op.rhs.shape, op.rhs_contracting_dims),
     )
+
+
+def groups(op: ops.Dot) -> list[ops.Dot]:
+    """Products that add up to this one. A huge number then coarsens only its own group's step.
+
+    Each group costs a pass over the result, so only a long sum is cut, and never finely.
+    """
+    if len(op.lhs_contracting_dims) != 1:
+        return [op]
+    (left,), (right,) = op.lhs_contracting_dims, op.rhs_contracting_dims
+    depth = op.lhs.shape[left]
+    if depth < _LEAST_GROUPED_SUM:
+        return [op]
+    length = -(-depth // (_GROUPS * 64)) * 64
+    spans = [(start, min(start + length, depth)) for start in range(0, depth, length)]
+    return [
+        op.replace(
+            lhs=hlo.slice_axis(op.lhs, left, *span), rhs=hlo.slice_axis(op.rhs, right, *span)
+        )
+        for span in spans
+    ]
 
 
 def convolution(op: ops.Convolution, quantise_input: Quantiser) -> Value:

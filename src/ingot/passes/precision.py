@@ -210,8 +210,9 @@ def _in_int8(layer: Layer) -> Value:
             return quantisation.convolution(op, quantiser)
     quantiser = quantisation.unsigned if is_input_non_negative else quantisation.shifted
     if isinstance(op, ops.Dot):
-        op = quantisation.balanced(op, readers) if readers else op
-        return quantisation.dot(op, weight_side, quantiser)
+        parts = [quantisation.balanced(op, readers)] if readers else quantisation.groups(op)
+        first, *rest = (quantisation.dot(part, weight_side, quantiser) for part in parts)
+        return sum(rest, first)
     assert isinstance(op, ops.Convolution)
     image, kernel, result = op.orders
     pixels = hlo.transpose(op.lhs, image)
