@@ -12,8 +12,9 @@ from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import DType, Value, f32, f64, s8, s32, s64
 from ingot.hlo.sizes import ceil_divide, greatest
+from ingot.tf.context import Context
 from ingot.tf.formats import xla_schema
-from ingot.tf.registry import Context, kernel
+from ingot.tf.registry import kernel
 
 _S32 = np.iinfo(np.int32)
 
