@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from ingot.cpu.emit.indices import Indices
 from ingot.cpu.index import Guard, Index, Lane, Position, offset_of
 from ingot.cpu.llvm.register import Register
+from ingot.cpu.math.primitives import in_pieces
 from ingot.cpu.plan.tile import WIDEST_SHUFFLED_STRIDE, power_of_two
-from ingot.hlo import ArrayType, Shape, pred, s64
-from ingot.hlo.sizes import at_most, split_constant
+from ingot.hlo import ArrayType, Shape, pred, s32, s64
+from ingot.hlo.sizes import at_most, is_static, split_constant
 
 REGISTER_SIZED = 64
 """Arrays of up to this many bytes may live in registers, which masked moves would prevent."""
@@ -94,9 +95,33 @@ class Memory:
                     steps[n] - first if n in active else n % run.lanes for n in range(lane.width)
                 ]
                 return code.shuffle(run, picks)
+        if self._fits_in_a_permute(array, lane):
+            return self._permuted(array, offset, lane, is_pure)
         mask = self.indices.mask(guard, lane)
         addresses = code.splat(self.address(array, offset), lane.width)  # Indices may all be equal.
         return code.load(addresses, dtype, lane.width, mask, is_pure)
+
+    def _fits_in_a_permute(self, array: Array, lane: Lane) -> bool:
+        target, dtype = self.code.target, array.type.dtype
+        is_small = is_static(*array.type.shape, array.extent) and array.type.size > 1
+        is_small = is_small and array.extent <= 2 * target.lanes(dtype)
+        return target.has_masks and dtype.bits >= 32 and lane.width > 2 and is_small
+
+    def _permuted(self, array: Array, offset: Index, lane: Lane, is_pure: bool) -> Register:
+        """Look up a table that two registers hold, which is many times quicker than a gather."""
+        code, dtype, lanes = self.code, array.type.dtype, self.code.target.lanes(array.type.dtype)
+        integer, suffix = (s32, "d") if dtype.bits == 32 else (s64, "q")
+        runs = [
+            self._run(array, Index.of(at), min(lanes, array.extent - at), True, is_pure)
+            for at in range(0, array.extent, lanes)
+        ]
+        low, high = (code.bitcast(code.resize(x, lanes), integer) for x in (runs[0], runs[-1]))
+        name = f"llvm.x86.avx512.vpermi2var.{suffix}.512"
+        indices = code.splat(code.convert(self.indices.value(offset), integer), lane.width)
+        found = in_pieces(
+            lambda part: code.pure_call(name, integer, lanes, low, part, high), lanes, indices
+        )
+        return code.bitcast(found, dtype)
 
     def _near(self, array: Array, start: Index, guard: Guard, width: int) -> Register:
         """The address for a masked load, moved into the array whenever no lane will be read.
