@@ -101,10 +101,11 @@ def test_variables_belong_to_each_model_and_calls_take_turns(imported, save):
 def test_a_call_uses_as_many_threads_as_it_is_given(imported):
     (x,) = noise((400, 400))
     module = imported(traced(lambda x: x @ x, x))
+    wanted = x @ x  # After a fork, this starts the threads of NumPy's BLAS again.
     before = set(os.listdir("/proc/self/task"))
     for threads in (1, 3):
         (y,) = module.load(threads=threads).signatures["serving_default"](x)
-        np.testing.assert_allclose(y, x @ x, atol=1e-3)
+        np.testing.assert_allclose(y, wanted, atol=1e-3)
         assert len(set(os.listdir("/proc/self/task")) - before) == threads - 1
 
 

@@ -172,6 +172,8 @@ class Index:
     def __add__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
             return Index(self.terms, self.constant + other) if other else self
+        if not other.terms or not self.terms:
+            return Index(self.terms or other.terms, self.constant + other.constant)
         return weighted_sum((self, other), (1, 1))
 
     def __sub__(self, other: Index | int) -> Index:
@@ -234,6 +236,8 @@ class Index:
             return None
         values = [self.constant] * count
         for atom, factor in self.terms.items():
+            if factor and len(self.terms) == 1 and isinstance(atom, Lane):
+                return list(range(self.constant, self.constant + factor * count, factor))
             own: Iterable[int] = range(count)
             if isinstance(atom, Division) and is_static(atom.divisor):
                 if not (dividends := atom.dividend.by_lane(count)):

@@ -11,6 +11,7 @@ import mmap
 import os
 import struct
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -123,4 +124,5 @@ def release(whole: np.ndarray) -> None:
     """Give back a mapped file's pages until they are next read. It must not have been written."""
     if len(whole) >= _MAPPED_FROM:
         mapping = whole.base.obj if isinstance(whole.base, memoryview) else whole.base
-        cast(mmap.mmap, mapping).madvise(mmap.MADV_DONTNEED)
+        with suppress(OSError):  # The process may have locked its memory.
+            cast(mmap.mmap, mapping).madvise(mmap.MADV_DONTNEED)

@@ -17,7 +17,7 @@ from ingot.cpu.index import ZERO, Guard, Index, Position, dense_strides
 from ingot.cpu.llvm.code import Code
 from ingot.cpu.llvm.register import Register
 from ingot.cpu.ops import Mix, WideningProduct, WordProducts
-from ingot.cpu.sources import Source, sources
+from ingot.cpu.sources import VIEWS, Source, sources
 from ingot.errors import UnsupportedError
 from ingot.hlo import ArrayType, Computation, DType, Kind, Value, ops
 from ingot.hlo.sizes import at_most, is_static
@@ -44,6 +44,8 @@ class Expression:
     def element(self, op: Value, at: Position, guard: Guard = ()) -> Register:
         if op in self.given:
             return self.given[op]
+        if type(op) is ops.Broadcast and op in self.members:  # Its positions seldom recur.
+            return self.element(op.operand, tuple([at[axis] for axis in op.dimensions]), guard)
         key = op, at, guard
         known = self._known.get(key)
         if known is None or not known.scope.is_open:
@@ -64,6 +66,8 @@ class Expression:
             count = self.indices.value(at[op.iota_dimension])
             return emit_elementwise(code, _conversion(count.dtype, op.dtype), [count])
         found = sources(op, at, guard)
+        if isinstance(op, VIEWS):
+            return self.element(found[0].array, found[0].position, guard)
         if isinstance(op, Mix):
             return self._mix(op, at[op.axis], found, guard)
         values = [self.element(x, where, guard + conditions) for x, where, conditions in found]

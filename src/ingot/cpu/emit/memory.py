@@ -12,6 +12,7 @@ from ingot.cpu.math.primitives import in_pieces
 from ingot.cpu.plan.tile import WIDEST_SHUFFLED_STRIDE, power_of_two
 from ingot.hlo import ArrayType, Shape, pred, s32, s64
 from ingot.hlo.sizes import at_most, is_static, split_constant
+from ingot.lazy import cached_property
 
 REGISTER_SIZED = 64
 """Arrays of up to this many bytes may live in registers, which masked moves would prevent."""
@@ -27,7 +28,7 @@ class Array:
     ahead: int = 0
     """If not 0, each vector that is read prompts a prefetch this many elements further on."""
 
-    @property
+    @cached_property
     def extent(self) -> int:
         """The elements from its first to its last. All may be read, even those not its own."""
         return 1 + sum((size - 1) * stride for size, stride in zip(self.type.shape, self.strides))
@@ -77,7 +78,8 @@ class Memory:
         if not active:
             return code.constant(0, dtype, lane.width)
         if steps is not None:
-            first, last = min(steps[n] for n in active), max(steps[n] for n in active)
+            taken = steps if len(active) == lane.count else [steps[n] for n in active]
+            first, last = min(taken), max(taken)
             start, span = shared + first, last - first + 1
             is_safe = not unknown or start.is_within(0, extent - span + 1)
             is_whole = not any(x.varies for x in unknown) and not at_most(extent + 1, span)

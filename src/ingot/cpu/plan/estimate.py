@@ -31,7 +31,7 @@ def estimate_cycles(traffic: Traffic, tile: Tile, costs: Costs) -> float:
         """How often an instruction that depends on `axes` runs."""
         loops = range(len(turns)) if axes & summed else kept
         repeated = axes if axes & summed else axes - {tile.folded_axis}
-        return math.prod(copies[axis] if axis in repeated else turns[axis] for axis in loops)
+        return math.prod([copies[axis] if axis in repeated else turns[axis] for axis in loops])
 
     arithmetic, memory = [0.0, 0.0], [0.0, 0.0]  # Outside the sums, and inside them.
     for axes, count in traffic.arithmetic.items():
