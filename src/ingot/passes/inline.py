@@ -22,7 +22,9 @@ def inline(computation: Computation) -> Computation:
         effects = tuple(effect for old in current.effects for effect in brought[old])
         return replace(current, root=new[current.root], effects=effects)
 
-    return inlined(computation)
+    result = inlined(computation)
+    inlined.cache_clear()  # It refers to itself, and would keep the old graph until a collection.
+    return result
 
 
 def _opened(op: Value) -> tuple[Value, list[Value]]:

@@ -47,32 +47,12 @@ class Rewriter:
     def __init__(self, rewrites: Iterable[Rewrite]) -> None:
         self._rewrites = list(rewrites)
         self._by_class: dict[type[Op], list[Rewrite]] = {}
-        self._finished: weakref.WeakSet[Computation] = weakref.WeakSet()
+        self.finished: weakref.WeakSet[Computation] = weakref.WeakSet()
         """Its own results. Most passes leave most computations alone, so these often come back."""
 
     def run(self, computation: Computation) -> Computation:
         """Rewrite a computation and all that it calls."""
-        results: dict[Computation, Computation] = {}
-        small: dict[Hashable, Computation] = {}
-
-        def rewritten(current: Computation) -> Computation:
-            if current not in self._finished:
-                settled = _Settled(self, inner)
-                current = current.transform(lambda _, op: settled.op(op))
-                self._finished.add(current)
-            return current
-
-        def inner(callee: Computation) -> Computation:
-            """Equal combiners become one object, so that the ops which call them can be shared."""
-            if callee not in results:
-                result = rewritten(callee)
-                if len(result.ops) <= 32 and not result.effects:
-                    known = _combiners if _is_on_scalars(result) else small
-                    result = known.setdefault(_key_of_body(result), result)
-                results[callee] = results[result] = result
-            return results[callee]
-
-        return rewritten(computation)
+        return _Run(self).rewritten(computation)
 
     def first_result(self, op: Op) -> Value | None:
         kind = type(op)
@@ -83,6 +63,30 @@ class Rewriter:
                 assert result.type == op.type, f"{rule.function.__name__} changed {op!r}"
                 return result
         return None
+
+
+class _Run:
+    def __init__(self, rewriter: Rewriter) -> None:
+        self._rewriter = rewriter
+        self._results: dict[Computation, Computation] = {}
+        self._small: dict[Hashable, Computation] = {}
+
+    def rewritten(self, computation: Computation) -> Computation:
+        if computation not in self._rewriter.finished:
+            settled = _Settled(self._rewriter, self._inner)
+            computation = computation.transform(lambda _, op: settled.op(op))
+            self._rewriter.finished.add(computation)
+        return computation
+
+    def _inner(self, callee: Computation) -> Computation:
+        """Equal combiners become one object, so that the ops which call them can be shared."""
+        if callee not in self._results:
+            result = self.rewritten(callee)
+            if len(result.ops) <= 32 and not result.effects:
+                known = _combiners if _is_on_scalars(result) else self._small
+                result = known.setdefault(_key_of_body(result), result)
+            self._results[callee] = self._results[result] = result
+        return self._results[callee]
 
 
 class _Settled:

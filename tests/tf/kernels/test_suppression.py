@@ -98,3 +98,21 @@ def test_combined_suppression_matches(variants, per_class, total, attributes):
         **THRESHOLDS,
         **attributes,
     )
+
+
+@pytest.mark.parametrize("kind", ["where", "suppression"])
+def test_chosen_positions_need_a_check_only_in_a_shorter_array(kind, compilations):
+    def picked(boxes, scores, source):
+        if kind == "where":
+            return tf.gather(source, tf.cast(tf.reshape(tf.where(scores > 0), [-1]), tf.int32))
+        return tf.gather(source, tf.image.non_max_suppression(boxes, scores, 9, 1.0))
+
+    boxes, scores = boxes_of(9), fractions((9,)) + 1
+    assert_matches(picked, boxes, scores, scores)
+    texts = [text for x in compilations for op in x.computation.effects for text in _texts(op)]
+    assert compilations and not any("is not in" in text for text in texts)
+    assert_both_fail(picked, boxes, scores, scores[:8], match="is not in")
+
+
+def _texts(op):
+    return op.attributes.get("texts", ())

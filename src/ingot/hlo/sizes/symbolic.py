@@ -33,6 +33,7 @@ MOST = 1 << 30
 _SAMPLE_COUNT = 6
 _REMEMBERED = 1 << 14
 
+_NO_SYMBOLS: frozenset[Symbol] = frozenset()
 _TEXT = operator.attrgetter("text")
 
 _Result = TypeVar("_Result")
@@ -383,7 +384,11 @@ def as_size(size: Any) -> Size:
 
 
 def symbols_in(sizes: Iterable[Size]) -> frozenset[Symbol]:
-    return frozenset().union(*[x.symbols for x in sizes if isinstance(x, Symbolic)])
+    found = _NO_SYMBOLS  # Every op keeps its result, so a set is made only if it is a new one.
+    for size in sizes:
+        if isinstance(size, Symbolic) and not size.symbols <= found:
+            found = found | size.symbols if found else size.symbols
+    return found
 
 
 def bind_symbols(shapes: Iterable[tuple[Iterable[Size], Iterable[int]]]) -> dict[Symbol, int]:

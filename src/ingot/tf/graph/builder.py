@@ -48,6 +48,8 @@ class NodeBuilder(hlo.Builder):
         """The op that defines each symbol that depends on data."""
         self._out_of_scope: set[Symbol] = set()
         self._numbering = Numbering()
+        self.index_limits: dict[Value, Size] = {}
+        """Arrays whose elements all lie in [0, limit) by the way that they were made."""
 
     def size_of(self, count: Size | Value, most: Size, least: int = 0) -> Size:
         """An integer scalar that lies in [least, most], as a size. Equal counts get one symbol."""

@@ -9,7 +9,7 @@ from ingot.hlo import DType, Value, pred, s32, s64
 from ingot.lib import indexing
 from ingot.lib.matching import first_occurrences, is_member
 from ingot.tf.context import Context
-from ingot.tf.kernels.index_checks import check_range
+from ingot.tf.kernels.index_checks import as_within, check_range
 from ingot.tf.kernels.operands import (
     require_few_parts,
     require_leading_shape,
@@ -24,7 +24,8 @@ def where(context: Context, x: Value) -> Value:
     places, count = indexing.true_positions(x.astype(pred).reshape([x.size]))
     places = context.leading(places, count)
     columns = indexing.unravel(places, x.shape)
-    return (hlo.stack(columns, 1) if columns else hlo.full([*places.shape, 0], 0)).astype(s64)
+    found = (hlo.stack(columns, 1) if columns else hlo.full([*places.shape, 0], 0)).astype(s64)
+    return as_within(context, found, x.size)
 
 
 @kernel("UniqueWithCounts", "UniqueWithCountsV2", outputs=("y", "idx", "count"))

@@ -40,9 +40,25 @@ def are_within(indices: Value, shape: Shape) -> Value:
     return inside
 
 
+def as_within(context: Context, indices: Value, limit: int) -> Value:
+    """Vouch that every index is in [0, limit), which spares whatever uses them a check."""
+    context.translator.builder.index_limits[indices] = limit
+    return indices
+
+
+def _is_vouched_for(context: Context, indices: Value, limit: int) -> bool:
+    limits = context.translator.builder.index_limits
+    while indices not in limits:
+        is_wide = indices.dtype in (hlo.s32, hlo.s64)
+        if not (is_wide and isinstance(indices, hlo.ops.Reshape | hlo.ops.Slice | hlo.ops.Convert)):
+            return False
+        indices = indices.operand
+    return at_most(limits[indices], limit) and at_most(limits[indices], 1 << 31)
+
+
 def check_range(context: Context, indices: Value, limit: int, name: str) -> None:
     """Fail unless every index is in [0, limit)."""
-    if not hlo.is_empty(indices):
+    if not hlo.is_empty(indices) and not _is_vouched_for(context, indices, limit):
         ok = hlo.reduce_max(_unsigned(indices, limit)) < limit
         if not at_most(1, indices.size):
             ok |= hlo.equal(hlo.constant(indices.size, hlo.s64), 0)

@@ -15,6 +15,7 @@ from ingot.lib import suppression
 from ingot.lib.constants import min_finite_value
 from ingot.lib.precision import widen
 from ingot.tf.context import Context
+from ingot.tf.kernels.index_checks import as_within
 from ingot.tf.kernels.operands import require_rank, require_shape
 from ingot.tf.registry import Const, kernel
 
@@ -84,7 +85,7 @@ def _select(
     require_rank(scores, 1, "scores")
     require_shape(boxes, (scores.size, 4), "boxes")
     _check_overlap(context, iou_threshold)
-    boxes, scores = _never_empty(boxes), _never_empty(scores)
+    count, boxes, scores = scores.size, _never_empty(boxes), _never_empty(scores)
     corners, most_overlap = suppression.corners(widen(boxes)), iou_threshold.astype(scores.dtype)
 
     def rescore(row: Value, _: Value, box: Value) -> Value:
@@ -94,7 +95,8 @@ def _select(
             return hard
         return hlo.select(sigma > 0, suppression.soften(row, overlap, sigma), hard)
 
-    return _keep(context, scores, rescore, limit, score_threshold, is_padded)
+    indices, kept, found = _keep(context, scores, rescore, limit, score_threshold, is_padded)
+    return indices if is_padded else as_within(context, indices, count), kept, found
 
 
 @kernel("NonMaxSuppressionWithOverlaps")
