@@ -48,7 +48,7 @@ Quantiser = Callable[[Value, Sequence[int]], Quantised]
 
 def signed(x: Value, axes: Sequence[int]) -> Quantised:
     """Codes from -127 to 127."""
-    step = _usable(_largest(x, axes) * (1 / 127))
+    step = _usable(hlo.maximum(_highest(x, axes), -_lowest(x, axes)) * (1 / 127))
     return Quantised(_codes(x, step, axes, s8), step)
 
 
@@ -64,7 +64,7 @@ def in_small_pairs(x: Value, axes: Sequence[int]) -> Quantised:
 
 def unsigned(x: Value, axes: Sequence[int]) -> Quantised:
     """Codes from 0 to 255, for an array with no negative number."""
-    step = _usable(_largest(x, axes) * (1 / 255))
+    step = _usable(hlo.maximum(hlo.reduce_max(x, axes), 0) * (1 / 255))
     return Quantised(_codes(x, step, axes, u8), step)
 
 
@@ -76,10 +76,6 @@ def shifted(x: Value, axes: Sequence[int]) -> Quantised:
     rounder = _ROUNDER - lowest * (1 / step)
     codes = _codes(x, step, axes, u8, _along(rounder, x, axes))
     return Quantised(codes, step, hlo.bitcast(rounder, s32) & 255)
-
-
-def _largest(x: Value, axes: Sequence[int]) -> Value:
-    return hlo.maximum(_highest(x, axes), -_lowest(x, axes))
 
 
 def _highest(x: Value, axes: Sequence[int]) -> Value:
