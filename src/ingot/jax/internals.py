@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-from jax.extend.mlir import ir
+from jaxlib.mlir import ir  # `jax.extend` has it too, but is slow to import.
 
 from ingot.errors import UnsupportedError
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from jax.extend.mlir import ir
 
 from ingot import hlo
 from ingot.errors import UnsupportedError
@@ -17,6 +16,7 @@ from ingot.hlo.text.syntax import row_major
 from ingot.hlo.text.tuples import nested
 from ingot.hlo.types import leaf_types
 from ingot.jax import ffi, internals
+from ingot.jax.internals import ir
 from ingot.jax.records import FOREIGN_CALL, Port, Site
 from ingot.lib.custom_calls import is_best_generated
 

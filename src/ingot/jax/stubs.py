@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jax.extend.mlir import ir
-
 from ingot.hlo import ArrayType, Type
 from ingot.hlo.text.syntax import row_major
+from ingot.jax.internals import ir
 
 
 class Wiring(NamedTuple):

@@ -127,7 +127,7 @@ def _suits_lanes(op: Value, axes: dict[Hashable, int], count: int) -> bool:
     if isinstance(op, ops.While):
         return isinstance(op.body.root, ops.Tuple)
     if isinstance(op, ops.Elementwise | ops.Reduce | ops.Dot):
-        arrays = [op] if isinstance(op, ops.Dot) else []
+        arrays: list[Value] = [op] if isinstance(op, ops.Dot) else []
         arrays += [x for x in op.operands if x in axes or op not in axes]
         return all(x.size <= _LARGEST_MEMBER * (count if x in axes else 1) for x in arrays)
     return not op.computations and not isinstance(op, ops.CustomCall | ops.Convolution)
