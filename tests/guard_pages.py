@@ -12,7 +12,7 @@ import mmap
 import numpy as np
 
 from ingot import Error, hlo
-from ingot.api.functions import Session
+from ingot.api.session import Session
 from ingot.cpu import abi
 from ingot.cpu.abi import round_up
 from ingot.cpu.compiler import compile_program

@@ -1,431 +1,21 @@
-"""A part of a TensorFlow graph as a callable, which is translated for the types of each call."""
+"""A part of a TensorFlow graph as the callable that users hold."""
 
 from __future__ import annotations
 
-import copy
 import enum
-import functools
-import itertools
-import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ingot import progress
-from ingot.api import restart, stored_plans
-from ingot.api.open_sizes import Opening, OpenSizes
-from ingot.api.stage_code import StageCode, StageSource
-from ingot.api.state import State, new_identity
-from ingot.errors import Error, UnsupportedError
-from ingot.lazy import cached_property
-from ingot.runtime.executable import Executable
-from ingot.runtime.function import MOST_SPECIALISATIONS, Function, Input, Place, Specialisation
-from ingot.runtime.image import VARIES, Layout
-from ingot.runtime.inputs import as_array
-from ingot.runtime.options import Options
-from ingot.runtime.recent import with_latest
-from ingot.runtime.variable import Variable
-from ingot.runtime.variants import executable_for
+from ingot.api.entry import Entry, EntryFunction, as_names
+from ingot.api.session import GraphDef, Session
+from ingot.api.variables import Variables
+from ingot.runtime.function import Input
 
 if TYPE_CHECKING:
-    from ingot.api.generalising import History, Signature
-    from ingot.api.plans import Plan
-    from ingot.hlo.sizes import Guards
-    from ingot.tf.graph.assumptions import Assumptions
-    from ingot.tf.graph.library import Graph
-    from ingot.tf.graph.nodes import Body
-    from ingot.tf.graph.stages import Runner, Stage
-    from ingot.tf.graph.translation import Translation
+    pass
 
-MOST_STAGES = 256
-_MOST_REFINEMENTS = 4
-
-
-class _GraphDef:
-    """A graph that can be pickled and recognised afterwards. It is parsed again only on use."""
-
-    def __init__(self, proto: Any) -> None:
-        self.proto, self.identity = proto, new_identity()
-        self._serialised: np.ndarray | None = None
-
-    @cached_property
-    def proto(self) -> Any:
-        from ingot.tf.formats import schema
-
-        assert self._serialised is not None
-        return schema.GraphDef.FromString(self._serialised.tobytes())
-
-    def __getstate__(self) -> dict[str, Any]:
-        serialised = self._serialised
-        if serialised is None:
-            serialised = np.frombuffer(self.proto.SerializeToString(), np.uint8)
-        return {"_serialised": serialised, "identity": self.identity}
-
-
-class Session:
-    """A graph with its variables, which all of a model's functions share.
-
-    The translator is imported only when something must be translated.
-    """
-
-    def __init__(
-        self, proto: Any, options: Options, constants: Mapping[str, np.ndarray] | None = None
-    ) -> None:
-        self.proto, self.options, self.constants = proto, options, constants or {}
-        self.store = State()
-        self._stages: dict[Hashable, Specialisation] = {}
-
-    @property
-    def proto(self) -> Any:
-        return self.graph_def.proto
-
-    @proto.setter
-    def proto(self, proto: Any) -> None:
-        self.graph_def = _GraphDef(proto)
-
-    def __getstate__(self) -> dict[str, Any]:
-        kept = {name: value for name, value in self.__dict__.items() if name != "graph"}
-        return kept | {"_stages": {}}
-
-    def clone(self) -> Session:
-        twin = copy.copy(self)
-        twin.store = self.store.clone()
-        return twin
-
-    @cached_property
-    def graph(self) -> Graph:
-        from ingot.tf.graph.library import Graph
-
-        if self.options.precision.keep_float32:
-            bodies = self.proto.node, *(each.node_def for each in self.proto.library.function)
-            self.options.precision.check_names({node.name for body in bodies for node in body})
-        return Graph(self.proto, self.constants)
-
-    def add_variables(self, values: Mapping[str, np.ndarray]) -> None:
-        """Take over arrays as the values of the nodes with those names."""
-        for node in self.proto.node:
-            if node.name in values:
-                self.store.create(node.name, values[node.name])
-                container, shared_name = (
-                    node.attr[name].s.decode(errors="replace") if name in node.attr else ""
-                    for name in ("container", "shared_name")
-                )
-                self.store.key_for(node.name, container, shared_name)
-
-    def variables_of(self, stage: Stage) -> list[Variable]:
-        self.store.make_writable(stage.written)
-        return [self.store.variables[key] for key in stage.variables]
-
-    def compile_once(self, stage: Stage) -> Specialisation:
-        return self.code_for(StageSource.of(stage))
-
-    def code_for(self, source: StageSource) -> Specialisation:
-        """Calls that part ways often come to the same stages later, as do the turns of a loop."""
-        self.store.make_writable(source.written)
-        key = (source.name, *(self.store.variables[key] for key in source.variables))
-        code = self._stages.get(key) or StageCode(source, self.store, self.options)
-        self._stages = with_latest(self._stages, key, code, MOST_STAGES)
-        return code
-
-
-class Variables(Mapping[str, np.ndarray]):
-    """Variables by name. Reading gives a copy, and assigning changes what later calls see."""
-
-    def __init__(self, store: State, keys: Mapping[str, str] | None = None) -> None:
-        self._store, self._keys = store, keys
-
-    def of(self, store: State) -> Variables:
-        """The same names, for a clone's variables."""
-        return Variables(store, self._keys)
-
-    def keys_by_name(self) -> Mapping[str, str]:
-        return {key: key for key in self._store} if self._keys is None else self._keys
-
-    def _key(self, name: str) -> str:
-        key = name if self._keys is None else self._keys.get(name)
-        if key is None or key not in self._store:
-            raise MissingName("variable", name, self)
-        return key
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self._store.read(self._key(name))
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        store, key = self._store, self._key(name)
-        if key in store.strings:
-            strings = as_array(value, np.dtype(object), None, f"the variable {name!r}")
-            store.replace(key, strings.copy())
-        else:
-            store.assign(key, value)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.keys_by_name())
-
-    def __len__(self) -> int:
-        return len(self.keys_by_name())
-
-
-class MissingName(Error, KeyError):
-    """A `KeyError` too, so that mappings behave as Python expects."""
-
-    def __str__(self) -> str:
-        kind, name, known = self.args
-        names = list(map(repr, known))
-        listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
-        return f"there is no {kind} {name!r}; " + (
-            f"there are {listed}" if names else "there are none"
-        )
-
-
-class _Passed(Input):
-    """An input that a stage supplies, so it needs no checking and may hold any objects."""
-
-    def convert(self, value: Any) -> np.ndarray:
-        return np.asarray(value, order="C")
-
-
-class Trial(NamedTuple):
-    """An attempt to translate for symbolic sizes."""
-
-    plan: Plan
-    guards: Guards
-    translation: Translation | None
-    failure: Error | None
-
-
-class Entry:
-    """What to feed, fetch and run. Calling it with arrays gives code for their types."""
-
-    def __init__(
-        self, session: Session, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str]
-    ) -> None:
-        self.session = session
-        self.feeds, self.fetches, self.targets = tuple(feeds), tuple(fetches), tuple(targets)
-        self.open_sizes = OpenSizes()
-        self._callees: dict[str, GraphFunction] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Entry, (self.session, self.feeds, self.fetches, self.targets)
-
-    @cached_property
-    def _history(self) -> History:
-        from ingot.api.generalising import History
-
-        return History()
-
-    @cached_property
-    def _general_plans(self) -> dict[str, Plan]:
-        return {repr(plan.signature.types): plan for plan in self._find_plans("general")}
-
-    @cached_property
-    def body(self) -> Body:
-        graph = self.session.graph
-        try:
-            return graph.prune(self.feeds, self.fetches, self.targets)
-        except UnsupportedError:
-            from ingot.tf.graph.hints import refuse_with_a_cut
-
-            refuse_with_a_cut(graph, self.feeds, self.fetches, self.targets)
-            raise
-
-    def __call__(
-        self, arrays: Sequence[np.ndarray], places: frozenset[Place] | None = None
-    ) -> Specialisation:
-        opening = self.open_sizes.opening(arrays, places)
-        with progress.phase("reading"):
-            return self._stored(arrays, places) or self._new(arrays, opening)
-
-    @progress.phase("translating")
-    def _new(self, arrays: Sequence[np.ndarray], opening: Opening) -> Specialisation:
-        from ingot.api.generalising import Signature
-
-        for example in opening.examples() if opening.sizes else ():
-            # Exact sizes may do better, and will explain it better if not.
-            with suppress(Error):
-                if general := self._general(arrays, example):
-                    return general
-        return self._specialise(Signature.of(arrays), arrays)
-
-    def _name(self, variant: object) -> str:
-        """What code is stored under. Exact code goes by its layouts, and the rest are numbered."""
-        identity = self.session.graph_def.identity
-        return repr((identity, self.feeds, self.fetches, self.targets, variant))
-
-    def _find(self, variant: object) -> Executable | None:
-        session = self.session
-        return restart.find_executable(session.store, self._name(variant), session.options)
-
-    def _find_plans(self, variant: object) -> list[Plan]:
-        session = self.session
-        finders = {
-            "entry": lambda _: self,
-            "session": lambda _: session,
-            "state": lambda _: session.store,
-            "stage": session.code_for,
-            "callee": self._callee,
-        }
-        name = self._name(("plans", variant))
-        revision = session.store.revision
-        plans = stored_plans.find_plans(session.store, name, session.options, finders) or []
-        if session.store.revision != revision:  # A stage has replaced a variable that clones share.
-            return self._find_plans(variant)
-        for plan in plans:
-            plan.resume()
-        return plans
-
-    def _keep_plan(self, variant: object, plan: Plan) -> None:
-        session = self.session
-        known: dict[int, stored_plans.Reference] = {
-            id(self): ("entry", None),
-            id(session): ("session", None),
-            id(session.store): ("state", None),
-        }
-        known |= {id(callee): ("callee", callee.entry.body) for callee in self._callees.values()}
-
-        def refer(thing: object) -> stored_plans.Reference | None:
-            return ("stage", thing.source) if isinstance(thing, StageCode) else known.get(id(thing))
-
-        plans = self._general_plans.values() if plan.is_general else [plan]
-        current = [x for x in plans if x.is_current]
-        name = self._name(("plans", variant))
-        stored_plans.keep_plans(session.store, name, session.options, current, refer)
-
-    def _stored(
-        self, arrays: Sequence[np.ndarray], places: frozenset[Place] | None
-    ) -> Specialisation | None:
-        """Code that a clone or an earlier process made."""
-        if not places:
-            exact = _layouts(arrays)
-            if found := self._find(exact) or next(iter(self._find_plans(exact)), None):
-                return found
-        for number in range(MOST_SPECIALISATIONS) if places is None or places else ():
-            if (general := self._find(number)) is None:
-                break
-            layouts = general.image.arguments
-            if general.serves(arrays) and all(
-                layouts[x].shape[n] == VARIES for x, n in places or ()
-            ):
-                return general
-        for plan in self._general_plans.values() if places is None or places else ():
-            shapes = [type.shape for type in plan.signature.types]
-            is_open = (type(shapes[x][n]) is not int for x, n in places or ())
-            if plan.is_current and plan.takes(arrays) and all(is_open):
-                return plan
-        return None
-
-    def trials(self, signature: Signature) -> Iterator[Trial]:
-        """Translate for symbolic sizes, and again with what each attempt has learnt built in."""
-        from ingot.hlo.sizes import Guards
-
-        for _ in range(_MOST_REFINEMENTS):
-            plan, guards = self.plan(signature), Guards(signature.example)
-            try:
-                trial = Trial(plan, guards, plan.probe(guards), None)
-            except Error as error:  # It may have mistaken equal sizes for different ones.
-                trial = Trial(plan, guards, None, error)
-            yield trial
-            if (refined := signature.refined(guards.conditions)) is None:
-                return
-            signature = refined
-
-    def _general(self, arrays: Sequence[np.ndarray], opening: Opening) -> Specialisation | None:
-        """Code for symbolic sizes, unless that would not serve this call."""
-        from ingot.api.generalising import Signature
-        from ingot.hlo.sizes import bind_symbols, is_static
-
-        names = [port.name for port in self.open_sizes.inputs]
-        *_, (plan, guards, translation, failure) = self.trials(Signature.of(arrays, names, opening))
-        signature = plan.signature
-        shapes = [(type.shape, array.shape) for type, array in zip(signature.types, arrays)]
-        actual = bind_symbols(shapes)
-        is_served = all(
-            guard.holds(actual)
-            for guard in guards.conditions
-            if guard.size.symbols <= actual.keys()
-        )
-        is_served &= plan.pattern.match(tuple(n for x in arrays for n in x.shape), {}) is not None
-        if failure or not is_served:
-            return None
-        fixed = [
-            (x, n)
-            for (x, n), size in opening.sizes.items()
-            if size > 1 and is_static(signature.types[x].shape[n])
-        ]
-        self.open_sizes.fix(arrays, fixed)
-        return self._compiled(plan, translation, guards, arrays)
-
-    def _specialise(self, signature: Signature, arrays: Sequence[np.ndarray]) -> Specialisation:
-        from ingot.hlo.sizes import Guards
-
-        plan, guards = self.plan(signature), Guards({})
-        return self._compiled(plan, plan.probe(guards), guards, arrays)
-
-    def _compiled(
-        self,
-        plan: Plan,
-        translation: Translation | None,
-        guards: Guards,
-        arrays: Sequence[np.ndarray],
-    ) -> Specialisation:
-        """One native program if the translation is that, and otherwise the plan."""
-        from ingot.hlo.sizes import Undecided
-
-        try:
-            if translation and not plan.assumptions and translation.is_whole(len(arrays)):
-                return self._whole(translation.stage, guards, arrays)
-            if translation:
-                plan.seed(translation, guards)
-        except Undecided as error:
-            plan.assumptions.revise(error)
-        if plan.is_general:  # An earlier one has declined the call, and has its steps to keep.
-            plan = self._general_plans.setdefault(repr(plan.signature.types), plan)
-        variant = "general" if plan.is_general else _layouts(arrays)
-        plan.on_growth = functools.partial(self._keep_plan, variant)
-        if plan.is_current:
-            plan.on_growth(plan)
-        return plan
-
-    def _whole(self, stage: Stage, guards: Guards, arrays: Sequence[np.ndarray]) -> Executable:
-        session, program = self.session, replace(stage.program, guards=tuple(guards.conditions))
-        executable = executable_for(program, session.variables_of(stage), session.options, arrays)
-        variant: object = _layouts(arrays)
-        if executable.is_general:
-            variant = next(n for n in itertools.count() if self._find(n) is None)
-        restart.keep_executable(session.store, self._name(variant), executable, stage.variables)
-        return executable
-
-    def plan(self, signature: Signature) -> Plan:
-        from ingot.api.plans import Plan
-
-        session, translate = self.session, functools.partial(self._translate, signature)
-        return Plan(
-            signature, translate, session.compile_once, self._callee, session.store, self._history
-        )
-
-    def _translate(
-        self, signature: Signature, guards: Guards, assumptions: Assumptions, runner: Runner
-    ) -> Translation:
-        from ingot.tf.graph.translation import translate
-
-        graph, store = self.session.graph, self.session.store
-        return translate(graph, self.body, signature.types, store, guards, assumptions, runner)
-
-    def _callee(self, body: Body) -> GraphFunction:
-        """A function for a body that Python calls, such as an iteration of a loop on the host."""
-        if body.name not in self._callees:
-            entry = Entry(self.session, self.feeds, self.fetches, (*self.targets, body.name))
-            entry.body = body
-            inputs = [_Passed(node.name, None, None) for node in body.nodes if node.op == "_Arg"]
-            variables = Variables(self.session.store)
-            self._callees[body.name] = GraphFunction(entry, inputs, None, variables)
-        return self._callees[body.name]
-
-
-def _layouts(arrays: Sequence[np.ndarray]) -> list[Layout]:
-    return [Layout(array.dtype, array.shape) for array in arrays]
+_GraphDef = GraphDef
+"""Pickles of version 1 look for it here, as they do for `Entry`, `Session` and `Variables`."""
 
 
 class Order(enum.Enum):
@@ -438,7 +28,7 @@ class Order(enum.Enum):
     GIVEN = "given"
 
 
-class GraphFunction(Function):
+class GraphFunction(EntryFunction):
     """A signature of a SavedModel, or the function from a graph's feeds to its fetches."""
 
     def __init__(
@@ -449,24 +39,17 @@ class GraphFunction(Function):
         variables: Variables,
         order: Order = Order.NAMES,
     ) -> None:
-        super().__init__(inputs, outputs, entry)
+        super().__init__(entry, inputs, outputs)
         self.order = Order.GIVEN if outputs is None else order  # Only a graph has no outputs.
         self.has_order = self.order is not Order.NAMES
-        self.entry, self.variables, entry.open_sizes.inputs = entry, variables, self.inputs
-        self.session.store.on_change.append(_weakly(self.forget))
+        self.variables = variables
 
     @property
     def session(self) -> Session:
         return self.entry.session
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GraphFunction, (
-            self.entry,
-            self.inputs,
-            self.outputs,
-            self.variables,
-            self.order,
-        )
+        return GraphFunction, (self.entry, self.inputs, self.outputs, self.variables, self.order)
 
     def clone(self) -> GraphFunction:
         """A function with its own state. It shares code, and the variables that no call writes."""
@@ -493,14 +76,7 @@ class GraphFunction(Function):
         """
         from ingot.api.cutting import cut
 
-        return cut(self, feeds, fetches)
-
-
-def _weakly(method: Callable[[], None]) -> Callable[[], None]:
-    reference = weakref.WeakMethod(method)
-
-    def call() -> None:
-        if (living := reference()) is not None:
-            living()
-
-    return call
+        whole, fetches = self.in_order_of_names(), list(dict.fromkeys(as_names(fetches)))
+        entry, kept, added = cut(whole.entry, whole.inputs, as_names(feeds), fetches)
+        order = whole.order if len(kept) > 1 else Order.GIVEN
+        return GraphFunction(entry, kept + added, fetches or self.outputs, self.variables, order)

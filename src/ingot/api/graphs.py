@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ingot.api import restart
-from ingot.api.functions import Entry, GraphFunction, Session, Variables
+from ingot.api.entry import Entry, as_names
+from ingot.api.functions import GraphFunction
+from ingot.api.session import Session
+from ingot.api.variables import Variables
 from ingot.errors import Error
 from ingot.precision import Precision
 from ingot.runtime import locks
@@ -111,11 +114,3 @@ def _read(
     _ = entry.body  # Wrong names and unsupported ops are reported now.
     inputs = [Input(name, *declarations.tensor(graph, name)) for name in feeds]
     return GraphFunction(entry, inputs, None, Variables(session.store))
-
-
-def as_names(names: Iterable[str]) -> list[str]:
-    listed = [names] if isinstance(names, str) else list(names)
-    for name in listed:
-        if not isinstance(name, str):
-            raise Error(f"tensors and nodes are given by name, as in 'x:0', not as {name!r}")
-    return listed

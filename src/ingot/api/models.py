@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ingot.api import keras_files, restart
-from ingot.api.functions import Entry, GraphFunction, MissingName, Order, Session, Variables
+from ingot.api.entry import Entry
+from ingot.api.functions import GraphFunction, Order
+from ingot.api.session import Session
+from ingot.api.variables import MissingName, Variables
 from ingot.precision import Precision
 from ingot.runtime import locks
 from ingot.runtime.function import Input

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ingot import hlo
-from ingot.api.functions import GraphFunction, Variables
+from ingot.api.functions import GraphFunction
+from ingot.api.variables import Variables
 from ingot.errors import UnsupportedError
 from ingot.hlo.sizes import Guards
 from ingot.tf.graph.assumptions import Assumptions

@@ -12,7 +12,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -28,18 +28,20 @@ from ingot.runtime.options import Options
 from ingot.runtime.variable import Variable, in_turn
 from ingot.tf.graph.store import STATE_SUFFIX
 
-if TYPE_CHECKING:
-    from ingot.api.functions import Session
-
 _MOST_HASHED_BYTES = 2 << 30
 
 Weight = np.ndarray | int
 """A prepared weight's bytes, or the position of the variable whose own memory it is."""
 
 
+class _Session(Protocol):
+    store: State
+    options: Options
+
+
 class HasSession(Protocol):
     @property
-    def session(self) -> Session: ...
+    def session(self) -> _Session: ...
 
 
 Loaded = TypeVar("Loaded", bound=HasSession)

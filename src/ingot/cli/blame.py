@@ -12,7 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ingot.api.functions import Entry, GraphFunction
+from ingot.api.entry import Entry
+from ingot.api.functions import GraphFunction
 from ingot.cli.comparison import Difference, compare, is_inexact, rounding_of, typical_size
 from ingot.cli.models import Choice
 from ingot.cli.reference import Reference

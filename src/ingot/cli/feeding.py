@@ -17,7 +17,7 @@ from ingot.cli.files import arrays
 from ingot.cli.files.sources import Kind, Source, is_literal
 from ingot.cli.files.spreadsheets import Spreadsheet
 from ingot.cli.files.tables import JsonLines, Table, is_batched
-from ingot.cli.inputs import port_named
+from ingot.cli.ports import port_named
 from ingot.errors import Error
 from ingot.runtime.inputs import Input
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from ingot.cli import output
+from ingot.cli.ports import port_named
 from ingot.errors import Error
 
 if TYPE_CHECKING:
@@ -95,19 +96,6 @@ def fixed_shape_options(command: Callable[..., None]) -> Callable[..., None]:
     )
     batch = click.option("--batch", type=int, help="Fix every unknown first dimension.")
     return shapes(batch(command))
-
-
-def port_named(ports: Sequence[Input], name: str | None) -> Input:
-    if name is None and len(ports) == 1:
-        return ports[0]
-    for wanted in (name, f"{name}:0"):
-        for port in ports:
-            if port.name == wanted:
-                return port
-    names = ", ".join(repr(port.name) for port in ports)
-    known = f"the inputs are {names}" if ports else "the model takes none"
-    problem = f"there is no input {name!r}" if name else "say which input is meant, with NAME="
-    raise Error(f"{problem}; {known}")
 
 
 def read_shapes(ports: Sequence[Input], arguments: Sequence[str]) -> dict[str, tuple[int, ...]]:

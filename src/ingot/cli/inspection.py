@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ingot.api.functions import GraphFunction, MissingName
+from ingot.api.functions import GraphFunction
 from ingot.api.generalising import Signature
 from ingot.api.graphs import load_graph
 from ingot.api.models import Model
+from ingot.api.variables import MissingName
 from ingot.cli import inputs, output
 from ingot.cli.generality import describe_open_sizes
 from ingot.cli.models import Choice

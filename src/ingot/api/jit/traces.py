@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ingot.api.functions import Entry, GraphFunction, Session, Variables
+from ingot.api.entry import Entry
+from ingot.api.functions import GraphFunction
 from ingot.api.jit import eager
 from ingot.api.jit.mirrors import Mirror, Mirrors
+from ingot.api.session import Session
+from ingot.api.variables import Variables
 from ingot.errors import UnsupportedError
 from ingot.runtime.function import Input
 from ingot.runtime.options import Options

@@ -12,7 +12,7 @@ from oracle import Pair, assert_both_fail, assert_matches
 from PIL import Image
 
 import ingot
-from ingot.api.functions import Session
+from ingot.api.session import Session
 
 FILE = tf.TensorSpec([], tf.string)
 NOISE = below(256, 21, 35, 4, dtype="uint8")
