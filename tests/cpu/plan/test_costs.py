@@ -1,3 +1,5 @@
+from ctypes import CFUNCTYPE, addressof, c_int64, c_void_p, cast
+
 import pytest
 from rewritten import noise, traced
 
@@ -7,6 +9,8 @@ from ingot.cpu.costs import COSTS
 from ingot.cpu.plan.threads import task_count
 from ingot.cpu.processors import PROCESSORS
 from ingot.cpu.target import named_target
+from ingot.runtime.options import Options
+from ingot.runtime.profile import profile
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 
@@ -56,3 +60,19 @@ def test_a_small_region_of_bands_leaves_most_of_many_threads_alone():
 def test_a_small_read_of_an_array_does_not_hide_a_large_one():
     (site,) = sites(lambda x: x[:, 3] - hlo.reduce_sum(x, 1), [(400, 640)], X86, "znver5", 2)
     assert site.tasks == 2
+
+
+def test_finely_cut_work_asks_the_pool_for_few_threads():
+    asked = []
+
+    @CFUNCTYPE(
+        None, c_void_p, CFUNCTYPE(None, c_void_p, c_int64, c_int64), c_void_p, c_int64, c_int64
+    )
+    def run(_, task, context, tasks, threads):
+        asked.append(threads)
+        for number in range(tasks):
+            task(context, number, 0)
+
+    arrays, pool = noise((102, 32), (32, 512)), cast(run, c_void_p)
+    profile(hlo.Program(traced(hlo.matmul, *arrays)), arrays, Options(64), 0, addressof(pool))
+    assert 1 < max(asked) < 32

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ingot.cpu.abi import CheckSite, KernelSite, round_up
+from ingot.cpu.abi import MOST_THREADS, CheckSite, KernelSite, round_up
 from ingot.cpu.emit.expression import Expression, constant_array
 from ingot.cpu.emit.memory import REGISTER_SIZED, Array
 from ingot.cpu.llvm.code import Code, Module
@@ -19,7 +19,7 @@ from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.planner import Planner
 from ingot.cpu.plan.steps import Plan
 from ingot.hlo import DType, Value, ops, s64
-from ingot.hlo.sizes import Size, Symbol, bound_of, greatest, hint, is_static
+from ingot.hlo.sizes import Size, Symbol, bound_of, greatest, hint, is_static, least
 
 Pointer = Callable[[], Register]
 """Emits an address where it is needed, so that no register has to hold it in between."""
@@ -183,6 +183,7 @@ class Frame:
         cycles: float,
         tasks: int,
         key: Hashable = None,
+        most_threads: Size = MOST_THREADS,
     ) -> None:
         """Kernels that give the same `key` have the same code."""
         code, outlined = self.code, self.unit.outlined
@@ -213,7 +214,8 @@ class Frame:
             else:
                 self.unit.is_threaded = True
                 count = code.constant(tasks, s64)
-                counts = count, code.minimum(count, self.threads)
+                threads = code.constant(least(most_threads, self.threads), s64)
+                counts = count, code.minimum(count, threads)
                 code.run(_run_in_parallel(self.unit.module), self.pool, function, context, *counts)
 
     def _extra(self, extra: Symbol | str, scratch: Size, is_shared: bool) -> Register:

@@ -40,7 +40,8 @@ def launch_nest(frame: Frame, step: Step, arrays: dict[Value, Array]) -> None:
         if not is_static(nest.tasks):
             _share_out(frame, nest)
         key = shared, None if weights is None else weights.array_type.nbytes
-        frame.run_tasks(arrays, kernel, write, nest.cycles, nest.tasks, key)
+        # Loops may be cut finer than was wanted, to even the loads, but not for more threads.
+        frame.run_tasks(arrays, kernel, write, nest.cycles, nest.tasks, key, nest.wanted_tasks)
 
 
 def _share_out(frame: Frame, nest: Nest) -> None:
