@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ingot import hlo
-from ingot.hlo import Operand, Value
+from ingot.hlo import Value
 from ingot.lib.linalg import matrices
 from ingot.lib.linalg.householder import apply_reflections, reflection
 from ingot.lib.linalg.matrices import columns, real_part, rows, transpose, with_rows
@@ -25,18 +25,20 @@ class Condensed(NamedTuple):
 
     def restored(self, vectors: Value) -> Value:
         """The matrix's own right vectors, given those of its form as columns."""
-        packed, taus = transpose(self.reflections), self.taus
-        return apply_reflections(*(hlo.pad_axis(x, 0, -1, 1, 0) for x in (packed, taus)), vectors)
+        packed, taus = (
+            hlo.pad_axis(x, 0, -1, 1, 0) for x in (transpose(self.reflections), self.taus)
+        )
+        return apply_reflections(packed, taus, vectors)
 
 
-_Step = Callable[[Operand, Value], list[Value]]
+_Step = Callable[[Value | int, Value], list[Value]]
 """Finishes a row and a column. It gives the matrix, and a row for each field of `Condensed`."""
 
 
 def tridiagonalise(a: Value) -> Condensed:
     """For Hermitian matrices, where the reflections are applied from both sides."""
 
-    def step(at: Operand, a: Value) -> list[Value]:
+    def step(at: Value | int, a: Value) -> list[Value]:
         row = rows(a, at)
         v, tau, beta = reflection(hlo.conjugate(row), at + 1)
         p = tau * transpose(hlo.reduce_sum(a * v, -1, keepdims=True))
@@ -51,7 +53,7 @@ def tridiagonalise(a: Value) -> Condensed:
 def bidiagonalise(a: Value) -> Condensed:
     """For matrices that are no wider than they are tall. The steps work on the adjoint."""
 
-    def step(at: Operand, a: Value) -> list[Value]:
+    def step(at: Value | int, a: Value) -> list[Value]:
         u, left_tau, diagonal = reflection(hlo.conjugate(rows(a, at)), at)
         x = left_tau * hlo.reduce_sum(a * u, -1, keepdims=True)
         v, tau, beta = reflection(transpose(columns(a, at) - x), at + 1)
