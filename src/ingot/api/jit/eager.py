@@ -75,7 +75,7 @@ def writer_of(variables: Sequence[Any]) -> Callable[[list[Any]], object]:
     )
 
 
-def elements_of(iterator: Iterator[Any]) -> Iterator[Any]:
+def elements_of(iterator: Any) -> Iterator[Any]:
     """A dataset's `next` makes a new executor each time, which only asynchronous mode needs."""
     if type(iterator) is not OwnedIterator or context.is_async():
         return iterator

@@ -118,7 +118,9 @@ def block_lstm_gradient(
         cell,
         hidden,
         hlo.dot(sources, sums, ([0, 1], [0, 1])),
-        *_peephole_gradients(gates, *map(while_running, (previous, results[1])), use_peephole),
+        *_peephole_gradients(
+            gates, while_running(previous), while_running(results[1]), use_peephole
+        ),
         hlo.reduce_sum(sums, [0, 1]),
     ]
 
