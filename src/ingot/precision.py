@@ -11,6 +11,10 @@ from ingot.errors import Error
 PRECISIONS = ("float32", "bfloat16", "int8")
 
 
+class TrainingError(Error):
+    """A narrow precision was asked for in a function that trains the weights."""
+
+
 @dataclass(frozen=True)
 class Precision:
     name: str = "float32"

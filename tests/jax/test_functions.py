@@ -170,3 +170,9 @@ def test_a_narrow_precision_changes_products_unless_they_ask_for_the_highest():
     narrow, precise = errors("int8")
     assert 0.003 < narrow < 0.02 and max(precise, *errors("float32")) < 1e-5
     assert ingot.jax.decisions()[-2].name == "jit_layers"
+
+    def train(weights, x):
+        return weights - 0.1 * jax.grad(lambda w: jnp.tanh(x @ w).sum())(weights)
+
+    with pytest.raises(ingot.Error, match="is for inference"):
+        ingot.jax.jit(train, precision="int8")(weights, x)

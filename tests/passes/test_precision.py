@@ -7,6 +7,7 @@ from ingot import hlo
 from ingot.hlo import ops
 from ingot.passes.pipeline import optimise
 from ingot.passes.precision import Narrowing
+from ingot.passes.switches import with_switches
 from ingot.precision import Precision
 
 X, W = noise((5, 96), (96, 80))
@@ -196,6 +197,21 @@ def test_weights_that_the_program_changes_are_refused(name):
     function, x, weights = LAYERS[name]
     with pytest.raises(ingot.Error, match="is for inference, but this function changes"):
         narrowed(lambda x, w: (function(x, w), w * 0.9), [x], [weights], written=(1,))
+
+
+def test_a_switch_narrows_one_layer_at_a_time_even_in_a_loop():
+    def layers(x, inner, outer):
+        looped = in_a_loop(x, inner)
+        last = looped @ outer
+        last.origin = "last"
+        return looped, last
+
+    arrays = X, *noise((96, 96)), W
+    program, names = with_switches(hlo.Program(traced(layers, *arrays), frozenset({1, 2})), INT8)
+    assert names == ["", "last"]
+    plain, *narrow = (hlo.interpret(program.computation, *arrays, np.int32(n)) for n in (-1, 0, 1))
+    changed = [[not np.array_equal(a, b) for a, b in zip(each, plain)] for each in narrow]
+    assert changed == [[True, True], [False, True]]
 
 
 def test_a_recurrent_state_may_be_a_variable():

@@ -20,7 +20,7 @@ from ingot.jax import internals
 from ingot.jax.programs import load
 from ingot.jax.workload import is_slight
 from ingot.passes.inline import inline
-from ingot.precision import FLOAT32, PRECISIONS, Precision
+from ingot.precision import FLOAT32, PRECISIONS, Precision, TrainingError
 from ingot.runtime.options import Options
 
 MARK = ".ingot"
@@ -119,6 +119,8 @@ def _serve(request: internals.Request) -> Any:
                 executable = load(request, computation, options)
             else:
                 reason = "it is too slight to repay a compile"
+    except TrainingError:
+        raise
     except Error as error:
         reason = str(error)
     except Exception as error:  # XLA can still run what a fault in ingot would have stopped.

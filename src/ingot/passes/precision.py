@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeGuard
 
 from ingot import hlo
-from ingot.errors import Error
 from ingot.hlo import Computation, Value, bf16, f32, ops, pick
 from ingot.hlo.sizes import Size, at_most, is_static
 from ingot.lib import quantisation
@@ -20,7 +19,7 @@ from ingot.passes.affine import Affine
 from ingot.passes.invariance import Invariants, captures_of, fixed_parameters, has_captures
 from ingot.passes.rewriting import inherit_origin
 from ingot.passes.signs import non_negative_ops
-from ingot.precision import Precision
+from ingot.precision import Precision, TrainingError
 
 _FEWEST_WEIGHTS = 4096
 _LEAST_REUSE = 16
@@ -110,8 +109,9 @@ class Narrowing:
     def _weight_side(self, op: Value, roles: _Roles) -> int | None:
         if (side := _side_among(op, roles.weights)) is not None:
             return side
-        if (side := _side_among(op, roles.variables)) is not None and _is_large(op, side):
-            raise Error(
+        side = 1 if _has_gradient(op, roles.computation) else _side_among(op, roles.variables)
+        if side is not None and _is_large(op, side):
+            raise TrainingError(
                 f"precision={self.precision.name!r} is for inference, but this function changes"
                 f" the weights of {op.origin or op.name}\n"
                 "hint: train in float32, or name the layers that are trained in keep_float32"
@@ -136,6 +136,18 @@ def _is_layer(op: Value) -> bool:
 def _side_among(op: Value, weights: Invariants) -> int | None:
     sides = (0,) if isinstance(op, ops.Gather) else (1, 0) if isinstance(op, ops.Dot) else (1,)
     return next((side for side in sides if op.operands[side] in weights), None)
+
+
+def _has_gradient(op: Value, computation: Computation) -> bool:
+    """Whether the right side is an argument whose gradient is found, which is how JAX trains."""
+    if not isinstance(op, ops.Dot) or not isinstance(op.rhs, ops.Parameter) or op.lhs_batch_dims:
+        return False
+    products = (x for x in computation.users[op.lhs] if isinstance(x, ops.Dot))
+    return any(
+        (x.lhs_contracting_dims if x.lhs is op.lhs else x.rhs_contracting_dims) == op.lhs_free_dims
+        for x in products
+        if x.lhs is not x.rhs and x.size == op.rhs.size and x is not op
+    )
 
 
 def _is_large(op: Value, weight_side: int) -> bool:
