@@ -36,7 +36,7 @@ def eigenvectors(diagonal: Value, couplings: Value) -> Value:
     couplings = hlo.pad_axis(couplings * scale, 0, -1, 0, whole - size)
     torn = hlo.select(hlo.equal(matrices.column_numbers(couplings) % leaf, leaf - 1), couplings, 0)
     diagonal -= abs(torn) + hlo.pad_axis(abs(torn), 0, -1, 1, -1)
-    diagonal, couplings = (x.reshape([batch << levels, leaf]) for x in (diagonal, couplings))
+    diagonal, couplings = (x.reshape([batch * 2**levels, leaf]) for x in (diagonal, couplings))
     identity = matrices.identity((*diagonal.shape, leaf), diagonal.dtype)
     values, vectors = qr_iteration.diagonalise(diagonal, couplings[:, :-1], identity)
     joints = couplings[:, -1]
