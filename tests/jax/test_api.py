@@ -96,9 +96,10 @@ MODULES = [
 LEFT_OUT = re.compile(
     "save.*|load|.*printoptions|rng_uniform"  # These do more than compute arrays.
     "|p(sum|max|min|send|recv|broadcast).*|all_.*|axis_index"  # These need a named axis.
+    "|scaled_dot"  # Its scales are 8-bit floats, which stay with XLA.
 )
 STRIDE = int(os.environ.get("API_STRIDE", "6"))
-"""Only every so many functions are tried, unless this is 1. The whole walk takes two minutes."""
+"""Only every so many functions are tried, unless this is 1. The whole walk takes a minute."""
 FUNCTIONS_IN_A_PROGRAM = 40
 
 
