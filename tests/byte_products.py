@@ -45,10 +45,12 @@ def quantised_layers():
     def layers(rows, image, given):
         taps = hlo.transpose(hlo.constant(kernel), (1, 2, 3, 0))
         window = hlo.convolution(image, taps, padding=[(1, 1), (1, 1)])
+        grouped = hlo.convolution(abs(image[..., :8]), taps[:, :, :4], feature_groups=2)
         results = [
             quantisation.dot(rows @ hlo.constant(matrix.T), 1, quantisation.shifted),
             quantisation.dot(abs(rows) @ given, 1, quantisation.unsigned),
             quantisation.convolution(window, quantisation.signed),
+            quantisation.convolution(grouped, quantisation.unsigned),
         ]
         return [hlo.bitcast(result, hlo.s32) for result in results]
 

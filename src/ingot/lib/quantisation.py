@@ -7,7 +7,7 @@ steps of both sides. A row that holds a NaN or an infinity has NaN for its step.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ingot import hlo
 from ingot.hlo import Value, f32, ops, other_axes, s8, s32, u8, u32
@@ -103,6 +103,10 @@ def _codes(
     return hlo.bitcast(x * _along(1 / step, x, axes) + rounder, s32).astype(dtype)
 
 
+def _summing_in_s32(op: Value) -> dict[str, Any]:
+    return {**op.attributes, "result_dtype": s32}
+
+
 def dot(op: ops.Dot, weight_side: int, quantise_input: Quantiser) -> Value:
     """`weight_side` is the number of the operand that takes the part of the weights."""
     summed = op.lhs_contracting_dims, op.rhs_contracting_dims
@@ -119,8 +123,8 @@ def dot(op: ops.Dot, weight_side: int, quantise_input: Quantiser) -> Value:
     input_side = 1 - weight_side
     weights = in_small_pairs(op.operands[weight_side], summed[weight_side])
     inputs = quantise_input(op.operands[input_side], summed[input_side])
-    codes = [inputs.codes, weights.codes] if weight_side else [weights.codes, inputs.codes]
-    sums: Value = DotOfSmallPairs(*codes, **op.attributes | {"result_dtype": s32})
+    lhs, rhs = (inputs, weights) if weight_side else (weights, inputs)
+    sums: Value = DotOfSmallPairs(lhs.codes, rhs.codes, **_summing_in_s32(op))
     if inputs.zero is not None:
         totals = hlo.reduce_sum(weights.codes.astype(s32), summed[weight_side])
         sums -= spread(inputs.zero, input_side) * spread(totals, weight_side)
@@ -173,8 +177,7 @@ def convolution(op: ops.Convolution, quantise_input: Quantiser) -> Value:
     (_, *image_axes), (*kernel_axes, _), (batch, *_, features) = op.orders
     image, kernel = quantise_input(op.lhs, image_axes), in_small_pairs(op.rhs, kernel_axes)
     assert image.zero is None
-    attributes = op.attributes | {"result_dtype": s32}
-    sums = ConvolutionOfSmallPairs(image.codes, kernel.codes, **attributes).astype(f32)
+    sums = ConvolutionOfSmallPairs(image.codes, kernel.codes, **_summing_in_s32(op)).astype(f32)
     sums *= hlo.broadcast(image.step, op.shape, [batch])
     return sums * hlo.broadcast(kernel.step, op.shape, [features])
 

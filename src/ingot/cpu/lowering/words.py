@@ -85,8 +85,8 @@ def dot_instruction(
         taken = u8 if is_unsigned else s8
         return DotInstruction(product, taken, s32, 4, is_offset=taken is not inputs)
     if has_small_pairs and target.architecture == "x86_64":  # Larger pairs would saturate.
-        product = functools.partial(SmallByteProducts, is_left_unsigned=True)
-        return DotInstruction(product, u8, s32, is_offset=inputs is s8)
+        in_pairs = functools.partial(SmallByteProducts, is_left_unsigned=True)
+        return DotInstruction(in_pairs, u8, s32, is_offset=inputs is s8)
     return DotInstruction(ShortProducts, s16, s16) if target.has_short_dot else None
 
 
