@@ -10,8 +10,8 @@ import subprocess
 import numpy as np
 
 from ingot import hlo
+from ingot.codegen.llvm.machine import assembly
 from ingot.cpu.compiler import compile_program
-from ingot.cpu.llvm.machine import assembly
 from ingot.cpu.target import named_target
 
 TRIPLE = "aarch64-unknown-linux-gnu"

@@ -7,9 +7,9 @@ import argparse
 import ctypes
 import timeit
 
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.machine import object_code
 from ingot.cpu.costs import Costs
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.machine import object_code
 from ingot.hlo import f32, s64
 from ingot.runtime import memory
 from ingot.runtime.loader import Library

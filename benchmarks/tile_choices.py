@@ -96,7 +96,7 @@ def timed_tiles(function, shapes, cpu, tries):
 
 def described(axes, tile):
     loops = (
-        f"{'+' * axis.is_summed}{axis.size}/{block}{'v' * (number == tile.vector_axis)}"
+        f"{'+' * axis.is_reduced}{axis.size}/{block}{'v' * (number == tile.vector_axis)}"
         for number, (axis, block) in enumerate(zip(axes, tile.blocks))
     )
     return " ".join(loops)

@@ -26,7 +26,7 @@ UNARY = "exp log tanh erf sin cos logistic expm1 log1p tan sinh cosh asin acos a
 BINARY = ["power", "atan2", "remainder"]
 NAMES = [*UNARY.split(), "erfc", "rsqrt", "cbrt", *BINARY]
 BATCH = 3 << 15
-IN_CACHE, TURNS = 2048, 500
+IN_CACHE, ITERATIONS = 2048, 500
 
 
 def named(name):
@@ -60,9 +60,9 @@ def seconds_a_step(step, dtype, size, cpu):
     """Time a loop that feeds `step` its own result, so that nothing is hoisted."""
     x = np.random.default_rng(0).uniform(0.1, 0.9, size).astype(dtype.numpy)
     _, function = compiled(
-        lambda x: hlo.for_loop(0, TURNS, lambda _, y: step(y), [x]), [ArrayType.of(x)], cpu
+        lambda x: hlo.for_loop(0, ITERATIONS, lambda _, y: step(y), [x]), [ArrayType.of(x)], cpu
     )
-    return min(timeit.repeat(lambda: function(x), number=1, repeat=15)) / TURNS
+    return min(timeit.repeat(lambda: function(x), number=1, repeat=15)) / ITERATIONS
 
 
 def nanoseconds(name, dtype, cpu):

@@ -64,12 +64,14 @@ class StatefulProgram(RandomProgram):
         if x.rank and x.size:
             axis, step = self.axis(x), self.choose([1, 1, 2, -1, 1 << 30])
 
-            def body(turn, state):
-                row = hlo.dynamic_slice_axis(self.choose([x, state]), axis, turn * step, 1)
-                return hlo.dynamic_update_axis(state, row + row, axis, turn + self.choose([0, 1]))
+            def body(iteration, state):
+                row = hlo.dynamic_slice_axis(self.choose([x, state]), axis, iteration * step, 1)
+                return hlo.dynamic_update_axis(
+                    state, row + row, axis, iteration + self.choose([0, 1])
+                )
 
-            turns = min(x.shape[axis], 8) + self.choose([0, 0, 2])
-            return hlo.for_loop(self.choose([0, 0, -2]), turns, body, [x])[0]
+            iterations = min(x.shape[axis], 8) + self.choose([0, 0, 2])
+            return hlo.for_loop(self.choose([0, 0, -2]), iterations, body, [x])[0]
 
     def moved(self, x):
         steps = [self.step_transpose, self.step_reverse, self.step_slice, self.step_reshape]

@@ -244,8 +244,8 @@ class RandomProgram:
             return values if x.dtype.is_float else values + places.astype(x.dtype)
 
     def step_loop(self, x):
-        def body(turn, a, b):
-            moved = hlo.reverse(a, self.axes(x)) + turn.astype(x.dtype)
+        def body(iteration, a, b):
+            moved = hlo.reverse(a, self.axes(x)) + iteration.astype(x.dtype)
             return self.choose([(b, a), (moved, b + a), (a + x, moved), (a, b - x)])
 
         return hlo.subtract(*hlo.for_loop(0, int(self.rng.integers(4)), body, [x, x * 2]))

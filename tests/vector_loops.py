@@ -4,10 +4,10 @@ import ctypes
 
 import numpy as np
 
-from ingot.cpu.elementwise import emit_elementwise
+from ingot.codegen.elementwise import emit_elementwise
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.machine import object_code
 from ingot.cpu.float_mode import flush_denormals, restore_float_mode
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.machine import object_code
 from ingot.cpu.target import Target, host_target
 from ingot.hlo import ops
 from ingot.hlo.types import ArrayType, DType, s64

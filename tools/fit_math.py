@@ -1,4 +1,4 @@
-"""Fits the polynomials and tables of `ingot.cpu.math`, and writes its `coefficients.py`.
+"""Fits the polynomials and tables of `ingot.codegen.math`, and writes its `coefficients.py`.
 
 Run it from anywhere. It prints the error of each fit before the coefficients are rounded.
 """
@@ -16,7 +16,7 @@ from mpmath import mp, mpf
 
 Function = Callable[[mpf], mpf]
 
-OUTPUT = Path(__file__).parents[1] / "src/ingot/cpu/math/coefficients.py"
+OUTPUT = Path(__file__).parents[1] / "src/ingot/codegen/math/coefficients.py"
 HEADER = '''"""Polynomials, lowest power first, and tables. Written by tools/fit_math.py."""
 
 from fractions import Fraction

@@ -27,7 +27,7 @@ import numpy as np
 
 import ingot
 from ingot.api.generalising import Signature
-from ingot.api.plans import Plan
+from ingot.api.plans import StagedCode
 from ingot.hlo.sizes import Condition, Guards
 from ingot.runtime import executable
 
@@ -162,7 +162,9 @@ def obstacles(case):
         return {"translation for symbolic sizes fails"}
     compare(results, [*map(suite.decode, case["outputs"])], arrays)
 
-    if isinstance(code, Plan):  # A size that a stage finds becomes a symbol once it has varied.
+    if isinstance(
+        code, StagedCode
+    ):  # A size that a stage finds becomes a symbol once it has varied.
         for places in free:
             outcome(code.attempt, resized(arrays, places, 2 * sizes[places[0]]))
     served, reasons = [], set()

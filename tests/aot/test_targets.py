@@ -21,9 +21,10 @@ from toolchains import (
 import ingot
 from ingot import hlo
 from ingot.aot import dispatch, targets
+from ingot.codegen.instruction_set import BASELINES
+from ingot.codegen.llvm import machine
 from ingot.cpu.compiler import compile_program
-from ingot.cpu.llvm import machine
-from ingot.cpu.processors import BASELINES, PROCESSORS
+from ingot.cpu.processors import PROCESSORS
 from ingot.cpu.target import host_target
 
 DIGITS = ROOT / "examples" / "digits"

@@ -43,7 +43,7 @@ def test_a_layer_has_the_time_of_all_its_kernels(ingot, saved):
     assert "<td>norm</td>" in Path("explain.html").read_text()
 
 
-def test_the_turns_of_a_loop_are_counted(ingot, saved):
+def test_the_iterations_of_a_loop_are_counted(ingot, saved):
     def repeat(x, count):
         return tf.while_loop(lambda n, _: n < count, lambda n, x: (n + 1, tf.sin(x)), (0, x))[1]
 

@@ -1,9 +1,9 @@
 import itertools
 import re
 
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.interleaving import interleaved
-from ingot.cpu.llvm.machine import object_code
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.interleaving import interleaved
+from ingot.codegen.llvm.machine import object_code
 from ingot.cpu.target import baseline_target
 from ingot.hlo import f32
 

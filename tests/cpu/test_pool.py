@@ -8,8 +8,8 @@ from ctypes import CFUNCTYPE, c_int64, c_void_p
 import numpy as np
 import pytest
 
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.machine import object_code
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.machine import object_code
 from ingot.cpu.pool import compile_pool, define_pool
 from ingot.cpu.target import host_target, named_target
 from ingot.hlo import s64

@@ -3,10 +3,10 @@ import dataclasses
 import pytest
 
 from ingot import Error
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.machine import assembly
 from ingot.cpu import target as targets
 from ingot.cpu.float_mode import flush_denormals, restore_float_mode
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.machine import assembly
 from ingot.cpu.processors import PROCESSORS
 from ingot.hlo import f32
 

@@ -7,7 +7,7 @@ from ingot.passes.hoist import hoist
 from ingot.passes.inline import inline
 from ingot.passes.loop_results import solve_loop_results
 from ingot.passes.loop_state import trim_loop_state
-from ingot.passes.loops import most_turns
+from ingot.passes.loops import most_iterations
 from ingot.passes.ranges import decide_comparisons
 from ingot.passes.recurrence import batch_projections
 from ingot.passes.simplify import simplify
@@ -69,7 +69,7 @@ def test_dead_and_unchanging_state_is_not_carried():
 
 
 @pytest.mark.parametrize(
-    ("start", "condition", "step", "turns"),
+    ("start", "condition", "step", "iterations"),
     [
         (0, lambda i: i < 10, 3, 4),
         (0, lambda i: i <= 9, 3, 4),
@@ -79,9 +79,9 @@ def test_dead_and_unchanging_state_is_not_carried():
         (0, lambda i: i <= 2**31 - 1, 1, None),
     ],
 )
-def test_the_trip_count_is_known_unless_the_counter_could_wrap(start, condition, step, turns):
+def test_the_trip_count_is_known_unless_the_counter_could_wrap(start, condition, step, iterations):
     computation = hlo.trace(lambda: hlo.while_loop(condition, lambda i: i + step, [start]), [])
-    assert most_turns(loop_in(simplify(computation))) == turns
+    assert most_iterations(loop_in(simplify(computation))) == iterations
 
 
 @pytest.mark.parametrize(("limit", "checks"), [(8, 0), (7, 1)])
@@ -123,10 +123,12 @@ def test_a_recurrence_projects_all_its_inputs_at_once():
     assert names(result).count("dot") == names(loop_in(result).body).count("dot") == 1
 
 
-@pytest.mark.parametrize(("turns", "is_solved"), [(5, True), (4, False)])
-def test_a_list_that_a_loop_fills_with_one_array_is_a_broadcast(turns, is_solved):
+@pytest.mark.parametrize(("iterations", "is_solved"), [(5, True), (4, False)])
+def test_a_list_that_a_loop_fills_with_one_array_is_a_broadcast(iterations, is_solved):
     def run(row, rows):
-        return hlo.for_loop(0, turns, lambda i, x: hlo.dynamic_update_axis(x, row, 0, i), [rows])[0]
+        return hlo.for_loop(
+            0, iterations, lambda i, x: hlo.dynamic_update_axis(x, row, 0, i), [rows]
+        )[0]
 
     result = after(solve_loop_results, run, *noise((1, 3), (5, 3)))
     assert ("while" not in names(result)) == is_solved

@@ -52,7 +52,7 @@ def test_an_object_that_cannot_be_linked_is_an_error():
 
 
 def test_code_that_is_compiled_in_parts_shares_functions_and_data(monkeypatch):
-    monkeypatch.setattr("ingot.cpu.llvm.parts._PART_CHARACTERS", 1)
+    monkeypatch.setattr("ingot.codegen.llvm.parts._PART_CHARACTERS", 1)
     table = np.linspace(0, 1, 64, dtype=np.float32)
 
     def waves(x):

@@ -15,8 +15,8 @@ ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 40))
 def check(seed):
     graph = RandomGraph(seed)
     pair = Pair(graph, *graph.arguments(are_valid=True))
-    for turn in range(8):
-        arrays, before = graph.arguments(are_valid=turn % 4 == 0), graph.variable.numpy()
+    for iteration in range(8):
+        arrays, before = graph.arguments(are_valid=iteration % 4 == 0), graph.variable.numpy()
         try:
             (wanted,) = pair.expected(*arrays)
         except tf.errors.OpError:

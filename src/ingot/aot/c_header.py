@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ingot.aot import SDK
 from ingot.aot.description import stated_shape
-from ingot.aot.model import ROWS, Port, Signature
+from ingot.aot.model import ROWS, BuiltTensor, Signature
 from ingot.aot.names import Namespace, quoted
 from ingot.aot.objects import Object
 from ingot.hlo import ArrayType, DType, Size
@@ -255,7 +255,7 @@ def _fixed_count(size: Size, signature: Signature) -> int | None:
     return most if most is not None and is_static(most) else None
 
 
-def _describe(port: Port, signature: Signature) -> str:
+def _describe(port: BuiltTensor, signature: Signature) -> str:
     sizes = ["?" if x is None else str(x) for x in stated_shape(port.type, signature.sizes)]
     return f"{quoted(port.name)}: {port.type.dtype}[{', '.join(sizes).replace('*', ' x ')}]"
 

@@ -22,11 +22,11 @@ import numpy as np
 from ingot.aot.compiling import Routine
 from ingot.aot.dispatch import chosen_variant
 from ingot.aot.model import Signature
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.record import Record
+from ingot.codegen.llvm.register import Register
 from ingot.cpu import abi
 from ingot.cpu.emit.sizes import dimensions
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.record import Record
-from ingot.cpu.llvm.register import Register
 from ingot.cpu.target import Target
 from ingot.hlo import ArrayType, Kind, bf16, pred, s32, s64
 from ingot.hlo.sizes import is_static, substitute

@@ -12,9 +12,9 @@ import numpy as np
 from ingot.aot.constants import Constants
 from ingot.aot.model import Signature, Version
 from ingot.aot.regions import Region, Values, is_served
+from ingot.codegen.llvm.code import Module
 from ingot.cpu.abi import Compiled
 from ingot.cpu.compiler import compile_program
-from ingot.cpu.llvm.code import Module
 from ingot.cpu.target import SharedLayout, Target
 from ingot.hlo import Size, ops
 from ingot.hlo.sizes import is_static, substitute

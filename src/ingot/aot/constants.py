@@ -10,8 +10,8 @@ import hashlib
 
 import numpy as np
 
+from ingot.codegen.llvm.code import Module, escaped
 from ingot.cpu.abi import ALIGNMENT, round_up
-from ingot.cpu.llvm.code import Module, escaped
 from ingot.errors import Error
 
 _SYMBOL = "@constants"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ingot.aot.model import Model, Port, Signature
+from ingot.aot.model import BuiltTensor, Model, Signature
 from ingot.aot.names import Symbols
 from ingot.hlo import ArrayType
 from ingot.hlo.sizes import Symbol, is_static, symbols_in
@@ -53,7 +53,7 @@ def _signature(signature: Signature, function: str) -> dict[str, Any]:
     }
 
 
-def _input(port: Port, signature: Signature) -> dict[str, Any]:
+def _input(port: BuiltTensor, signature: Signature) -> dict[str, Any]:
     described = {"name": port.name, **_typed(port.type, signature.sizes)}
     if port.default is not None:
         described["default"] = {"shape": port.default.shape, "hex": port.default.tobytes().hex()}

@@ -7,8 +7,8 @@ import operator
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ingot.cpu.llvm.code import Code, Module, escaped
-from ingot.cpu.llvm.register import Register
+from ingot.codegen.llvm.code import Code, Module, escaped
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.target import Target
 from ingot.hlo import pred, s32, s64, u32
 

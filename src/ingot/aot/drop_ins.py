@@ -12,7 +12,7 @@ import numpy as np
 
 from ingot.aot import SDK
 from ingot.aot.freezing import DEFAULT_SIGNATURE, Fed, freeze
-from ingot.aot.model import Kept, Model, Port
+from ingot.aot.model import BuiltTensor, Kept, Model
 from ingot.aot.names import Namespace, is_identifier
 from ingot.aot.objects import Report, empty_object, make_object
 from ingot.aot.outputs import write_files
@@ -29,7 +29,7 @@ from ingot.tf.formats import tensors
 from ingot.tf.formats.graph_def import read_config
 from ingot.tf.formats.saved_model import read_saved_model
 
-Named = TypeVar("Named", Port, Kept)
+Named = TypeVar("Named", BuiltTensor, Kept)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from ingot.aot import calls
 from ingot.aot.calls import Calls, Messages, Status, addresses, table_of
 from ingot.aot.compiling import Compiler
 from ingot.aot.model import Model, Signature
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.record import Record, return_if
-from ingot.cpu.llvm.register import Register
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.record import Record, return_if
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.target import named_target
 from ingot.hlo import DType, Kind, pred, s32, s64
 from ingot.hlo.sizes import is_static

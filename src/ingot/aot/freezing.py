@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ingot import hlo
-from ingot.aot.model import Kept, Model, Port, Signature, Version
+from ingot.aot.model import BuiltTensor, Kept, Model, Signature, Version
 from ingot.aot.regions import Region
 from ingot.aot.shapes import InputShapes
 from ingot.aot.versions import Draft, draft_versions
@@ -29,7 +29,7 @@ Fed = Iterable[str]
 def freeze_computation(computation: hlo.Computation) -> Model:
     program = Program(with_flat_signature(computation))
     inputs, outputs = (
-        tuple(Port(str(position), type) for position, type in enumerate(types))
+        tuple(BuiltTensor(str(position), type) for position, type in enumerate(types))
         for types in (program.parameter_types, program.result_types)
     )
     types = tuple(program.parameter_types)
@@ -160,7 +160,9 @@ class _Source:
     def signature(self, kept: Sequence[str], held: Mapping[str, Variable]) -> Signature:
         function = self.function
         versions = [x.as_version(y, kept, held) for x, y in zip(self.programs, self.drafts)]
-        outputs = tuple(map(Port, function.outputs or function.entry.fetches, self.result_types))
+        outputs = tuple(
+            map(BuiltTensor, function.outputs or function.entry.fetches, self.result_types)
+        )
         has_order = function.has_order or len(function.inputs) == 1
         positions = tuple(port.name for port in function.inputs if has_order)
         is_named = function.outputs is not None

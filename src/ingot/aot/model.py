@@ -19,7 +19,7 @@ ROWS = "rows"
 
 
 @dataclass(frozen=True, eq=False)
-class Port:
+class BuiltTensor:
     """An input or an output."""
 
     name: str
@@ -44,8 +44,8 @@ class Version:
 @dataclass(frozen=True, eq=False)
 class Signature:
     name: str
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    inputs: tuple[BuiltTensor, ...]
+    outputs: tuple[BuiltTensor, ...]
     """Their types are those of one version."""
     versions: tuple[Version, ...]
     """A call takes the first that serves it."""

@@ -11,9 +11,9 @@ from ingot.aot.entries import Entries
 from ingot.aot.model import Model
 from ingot.aot.names import Symbols, is_identifier
 from ingot.aot.targets import has_posix_threads
+from ingot.codegen.llvm.code import Module
+from ingot.codegen.llvm.machine import linked_object_code
 from ingot.cpu import abi
-from ingot.cpu.llvm.code import Module
-from ingot.cpu.llvm.machine import linked_object_code
 from ingot.cpu.pool import define_pool
 from ingot.cpu.target import Target
 from ingot.errors import Error

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ingot.aot.model import Port
+from ingot.aot.model import BuiltTensor
 from ingot.errors import Error, UnsupportedError
 from ingot.hlo import ArrayType, Shape, symbol
 from ingot.hlo.sizes import is_static
@@ -38,7 +38,7 @@ class InputShapes:
         if self.batch is not None and self.batch < 1:
             raise Error(f"the batch size must be at least 1, not {self.batch}")
 
-    def ports(self, inputs: Sequence[Input]) -> tuple[Port, ...]:
+    def ports(self, inputs: Sequence[Input]) -> tuple[BuiltTensor, ...]:
         """Each size that is still open is a symbol of its own."""
         ports, unsettled, names = [], [], set[str]()
         for declared in inputs:
@@ -53,7 +53,7 @@ class InputShapes:
                 else size
                 for axis, size in enumerate(shape)
             )
-            ports.append(Port(declared.name, _array_type(declared, sizes), declared.default))
+            ports.append(BuiltTensor(declared.name, _array_type(declared, sizes), declared.default))
         if unsettled:
             listed = ", ".join(repr(name) for name, _ in unsettled)
             flags = " ".join(_flag(name, shape) for name, shape in unsettled)
@@ -76,7 +76,7 @@ class InputShapes:
         ]
 
 
-def flags_to_fix(ports: Iterable[Port]) -> str:
+def flags_to_fix(ports: Iterable[BuiltTensor]) -> str:
     """The flags that would settle every open size."""
     shapes = ((x.name, [n if is_static(n) else None for n in x.type.shape]) for x in ports)
     return " ".join(_flag(name, shape) for name, shape in shapes if None in shape)

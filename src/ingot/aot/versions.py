@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ingot import hlo
 from ingot.aot.coverage import Attempt, Search, Translate
-from ingot.aot.model import ROWS, Port
+from ingot.aot.model import ROWS, BuiltTensor
 from ingot.aot.regions import Region
 from ingot.aot.rows import are_independent
 from ingot.aot.shapes import flags_to_fix
@@ -37,8 +37,8 @@ class Draft:
 
 
 def draft_versions(
-    function: GraphFunction, ports: Sequence[Port], is_for_c: bool
-) -> tuple[tuple[Port, ...], list[ArrayType], list[Draft]]:
+    function: GraphFunction, ports: Sequence[BuiltTensor], is_for_c: bool
+) -> tuple[tuple[BuiltTensor, ...], list[ArrayType], list[Draft]]:
     """The inputs with their sizes tied as the model needs, the results' types, and the programs.
 
     From C, a model that treats rows apart takes one count of them, and a workspace of fixed size.

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from ingot.aot.c_header import c_type, provenance
-from ingot.aot.model import Port
+from ingot.aot.model import BuiltTensor
 from ingot.aot.names import Namespace, quoted
 from ingot.aot.objects import Object
 from ingot.cpu.abi import round_up
@@ -66,7 +66,7 @@ def _declarations(built: Object) -> Iterator[str]:
         yield f"void {symbols.pool}_destroy(ingot_pool*);"
 
 
-def _laid_out(ports: Sequence[Port]) -> tuple[list[_Buffer], int]:
+def _laid_out(ports: Sequence[BuiltTensor]) -> tuple[list[_Buffer], int]:
     *offsets, size = accumulate((round_up(port.type.nbytes) for port in ports), initial=0)
     return [_Buffer(port.name, port.type, offset) for port, offset in zip(ports, offsets)], size
 

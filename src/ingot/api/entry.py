@@ -21,12 +21,12 @@ from ingot.errors import Error, UnsupportedError
 from ingot.lazy import cached_property
 from ingot.runtime.executable import Executable
 from ingot.runtime.function import MOST_SPECIALISATIONS, Function, Input, Place, Specialisation
-from ingot.runtime.image import VARIES, Layout
+from ingot.runtime.image import VARIES, ArraySpec
 from ingot.runtime.variants import executable_for
 
 if TYPE_CHECKING:
     from ingot.api.generalising import History, Signature
-    from ingot.api.plans import Plan
+    from ingot.api.plans import StagedCode
     from ingot.hlo.sizes import Guards
     from ingot.tf.graph.assumptions import Assumptions
     from ingot.tf.graph.nodes import Body
@@ -46,7 +46,7 @@ class _Passed(Input):
 class Trial(NamedTuple):
     """An attempt to translate for symbolic sizes."""
 
-    plan: Plan
+    plan: StagedCode
     guards: Guards
     translation: Translation | None
     failure: Error | None
@@ -73,7 +73,7 @@ class Entry:
         return History()
 
     @cached_property
-    def _general_plans(self) -> dict[str, Plan]:
+    def _general_plans(self) -> dict[str, StagedCode]:
         return {repr(plan.signature.types): plan for plan in self._find_plans("general")}
 
     @cached_property
@@ -114,7 +114,7 @@ class Entry:
         session = self.session
         return restart.find_executable(session.store, self._name(variant), session.options)
 
-    def _find_plans(self, variant: object) -> list[Plan]:
+    def _find_plans(self, variant: object) -> list[StagedCode]:
         session = self.session
         finders = {
             "entry": lambda _: self,
@@ -132,7 +132,7 @@ class Entry:
             plan.resume()
         return plans
 
-    def _keep_plan(self, variant: object, plan: Plan) -> None:
+    def _keep_plan(self, variant: object, plan: StagedCode) -> None:
         session = self.session
         known: dict[int, stored_plans.Reference] = {
             id(self): ("entry", None),
@@ -221,7 +221,7 @@ class Entry:
 
     def _compiled(
         self,
-        plan: Plan,
+        plan: StagedCode,
         translation: Translation | None,
         guards: Guards,
         arrays: Sequence[np.ndarray],
@@ -253,11 +253,11 @@ class Entry:
         restart.keep_executable(session.store, self._name(variant), executable, stage.variables)
         return executable
 
-    def plan(self, signature: Signature) -> Plan:
-        from ingot.api.plans import Plan
+    def plan(self, signature: Signature) -> StagedCode:
+        from ingot.api.plans import StagedCode
 
         session, translate = self.session, functools.partial(self._translate, signature)
-        return Plan(
+        return StagedCode(
             signature, translate, session.compile_once, self._callee, session.store, self._history
         )
 
@@ -308,5 +308,5 @@ def _weakly(method: Callable[[], None]) -> Callable[[], None]:
     return call
 
 
-def _layouts(arrays: Sequence[np.ndarray]) -> list[Layout]:
-    return [Layout(array.dtype, array.shape) for array in arrays]
+def _layouts(arrays: Sequence[np.ndarray]) -> list[ArraySpec]:
+    return [ArraySpec(array.dtype, array.shape) for array in arrays]

@@ -159,7 +159,7 @@ class _NoCall:
     run = run_python = measure = observe = callee = _refuse
 
 
-class Plan:
+class StagedCode:
     """Serves the inputs that fit one signature."""
 
     def __init__(
@@ -171,7 +171,7 @@ class Plan:
         store: State,
         history: History,
     ) -> None:
-        self.on_growth: Callable[[Plan], None] = lambda _: None
+        self.on_growth: Callable[[StagedCode], None] = lambda _: None
         """Called when it has learnt something, though ever more seldom if it never stops."""
         self._growth_count = 0
         self._callee, self.has_callees = callee, False
@@ -305,7 +305,7 @@ class Plan:
 class _Call:
     """One call's way through the tree, and the runner for a translation that extends it."""
 
-    def __init__(self, plan: Plan, arrays: Sequence[np.ndarray]) -> None:
+    def __init__(self, plan: StagedCode, arrays: Sequence[np.ndarray]) -> None:
         self.plan, self.tree, self.slots = plan, plan.tree, list(arrays)
         self.choices = self.tree.first
         self.sizes = dict(plan.assumptions.capacities)

@@ -16,9 +16,9 @@ from ingot.api.functions import GraphFunction
 from ingot.api.generalising import Signature
 from ingot.cli import output
 from ingot.cli.timing import time_calls
+from ingot.codegen.llvm.code import Module
+from ingot.codegen.ops import Tiled
 from ingot.cpu.abi import KernelSite
-from ingot.cpu.llvm.code import Module
-from ingot.cpu.ops import Tiled
 from ingot.lazy import cached_property
 from ingot.runtime.profile import Profile, profile
 from ingot.tf.graph.stages import Stage
@@ -205,7 +205,7 @@ def stages_run(
         return run
 
     plan.compile = compile_and_watch
-    plan(*arrays)  # A first call may make false starts, to learn how much room it needs.
+    plan(*arrays)  # A first call may make false starts, to learn the capacities that it needs.
     counts.clear()
     plan(*arrays)
     return [(*firsts[executable], count) for executable, count in counts.items()]

@@ -7,6 +7,11 @@ from contextlib import nullcontext
 
 from ingot import progress
 from ingot.background import Background
+from ingot.codegen.kernels.buffers import Destination
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.machine import assembler, object_code
+from ingot.codegen.llvm.parts import PartedModule
+from ingot.codegen.llvm.register import Register
 from ingot.cpu import abi
 from ingot.cpu.emit.computation import emit_computation
 from ingot.cpu.emit.frame import Arena, Frame, Pointer, Unit
@@ -19,13 +24,8 @@ from ingot.cpu.emit.sizes import (
     write_sizes,
 )
 from ingot.cpu.float_mode import flush_denormals, restore_float_mode
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.machine import assembler, object_code
-from ingot.cpu.llvm.parts import PartedModule
-from ingot.cpu.llvm.register import Register
 from ingot.cpu.lowering.lower import lower
 from ingot.cpu.lowering.precision import narrowing_for
-from ingot.cpu.plan.buffers import Destination
 from ingot.cpu.plan.listing import listing
 from ingot.cpu.plan.planner import Planner, Setting
 from ingot.cpu.plan.steps import Plan

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ingot.cpu.llvm.code import Code
-from ingot.cpu.llvm.register import Register
+from ingot.codegen.llvm.code import Code
+from ingot.codegen.llvm.register import Register
 from ingot.hlo.types import s32, s64
 
 # Both round to nearest and trap nothing, whatever the caller had chosen.

@@ -17,13 +17,13 @@ from __future__ import annotations
 import ctypes
 from ctypes import Structure, c_char, c_int64, c_void_p
 
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.machine import object_code
+from ingot.codegen.llvm.record import Local, Record, each, forever, return_if
+from ingot.codegen.llvm.register import Register
+from ingot.codegen.llvm.system import avoid_cpu, current_cpu, nanoseconds, relax
 from ingot.cpu.abi import MOST_THREADS
 from ingot.cpu.float_mode import flush_denormals
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.machine import object_code
-from ingot.cpu.llvm.record import Local, Record, each, forever, return_if
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.llvm.system import avoid_cpu, current_cpu, nanoseconds, relax
 from ingot.cpu.target import Target
 from ingot.hlo.types import s32, s64, u32
 

@@ -64,6 +64,3 @@ PROCESSORS = {
     for architecture, families in _FAMILIES.items()
 }
 """For each architecture, the extensions of each CPU."""
-
-BASELINES = {"x86_64": "x86-64", "aarch64": "generic", "wasm32": "generic"}
-"""The CPU whose code runs on all the others."""

@@ -7,14 +7,11 @@ import functools
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from ingot.codegen.instruction_set import BASELINES, InstructionSet, architecture_of
 from ingot.cpu.costs import COSTS, TYPICAL, Costs
-from ingot.cpu.processors import BASELINES, PROCESSORS
+from ingot.cpu.processors import PROCESSORS
 from ingot.errors import Error
-
-if TYPE_CHECKING:
-    from ingot.hlo.types import DType
 
 _ARM_DOTS = {"dotprod": "asimddp", "i8mm": "i8mm"}
 """The word for each of these features in Linux's `/proc/cpuinfo`."""
@@ -32,12 +29,7 @@ class SharedLayout:
 
 
 @dataclass(frozen=True)
-class Target:
-    triple: str
-    cpu: str
-    """The CPU to tune for. Only `features` decides which instructions may be used."""
-    features: frozenset[str]
-    """The instruction-set extensions that are present, under LLVM's names."""
+class Target(InstructionSet):
     level1_bytes: int = 32 << 10
     level2_bytes: int = 512 << 10
     """The data caches of one core."""
@@ -45,55 +37,16 @@ class Target:
     """If given, its registers are taken to be as that says. Such a target serves only to lower."""
 
     @property
-    def architecture(self) -> str:
-        """`x86_64`, `aarch64` or `wasm32`."""
-        return _architecture(self.triple)
-
-    @property
     def costs(self) -> Costs:
         return COSTS.get(self.cpu, TYPICAL)
 
     @property
     def vector_bytes(self) -> int:
-        if self.layout:
-            return self.layout.vector_bytes
-        return 64 if self.has_masks else 32 if "avx" in self.features else 16
+        return self.layout.vector_bytes if self.layout else super().vector_bytes
 
     @property
     def registers(self) -> int:
-        if self.layout:
-            return self.layout.registers
-        return 32 if self.has_masks or self.architecture == "aarch64" else 16
-
-    @property
-    def has_fma(self) -> bool:
-        return "fma" in self.features or self.architecture == "aarch64"
-
-    @property
-    def has_masks(self) -> bool:
-        """Whether loads and stores of any element type take a lane mask at no cost."""
-        return {"avx512f", "avx512vl", "avx512bw", "avx512dq"} <= self.features
-
-    @property
-    def byte_dot_inputs(self) -> frozenset[str]:
-        """Which bytes, "signed" or "unsigned", an instruction multiplies by signed ones."""
-        vnni = "avx512vnni" if self.has_masks else "avxvnni"
-        kinds = {vnni: "unsigned", "i8mm": "unsigned", "dotprod": "signed"}
-        return frozenset(kind for feature, kind in kinds.items() if feature in self.features)
-
-    @property
-    def has_short_dot(self) -> bool:
-        """Whether one instruction gives the sum of two products of s16."""
-        return self.architecture != "aarch64"
-
-    @property
-    def has_pair_dot(self) -> bool:
-        """Whether one instruction adds two products of bf16 to an f32."""
-        return self.has_masks and "avx512bf16" in self.features
-
-    @property
-    def pointer_bytes(self) -> int:
-        return 4 if self.architecture == "wasm32" else 8
+        return self.layout.registers if self.layout else super().registers
 
     def sharing(self, layout: SharedLayout | None) -> Target:
         if layout is None:
@@ -107,14 +60,6 @@ class Target:
         # A weight that is read just once must be read in order, even by narrower vectors.
         width = min(self.vector_bytes, 32) if is_streamed else self.vector_bytes
         return self.sharing(dataclasses.replace(self.layout, vector_bytes=width))
-
-    def lanes(self, dtype: DType) -> int:
-        return self.vector_bytes // dtype.itemsize
-
-
-def _architecture(triple: str) -> str:
-    name = triple.split("-")[0]
-    return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
 
 
 @functools.cache
@@ -151,7 +96,7 @@ def baseline_target() -> Target:
 
 def named_target(triple: str, cpu: str | None = None) -> Target:
     """Any target that ingot can generate code for. By default the CPU is the baseline."""
-    architecture = _architecture(triple)
+    architecture = architecture_of(triple)
     if architecture not in PROCESSORS:
         raise Error(f"cannot compile for {triple!r}; the architectures are {', '.join(PROCESSORS)}")
     known, name = PROCESSORS[architecture], cpu or BASELINES[architecture]

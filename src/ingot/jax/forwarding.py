@@ -10,13 +10,13 @@ import ctypes
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ingot.codegen.llvm.code import Module
+from ingot.codegen.llvm.record import Local, Record, each
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.abi import round_up
-from ingot.cpu.llvm.code import Module
-from ingot.cpu.llvm.record import Local, Record, each
-from ingot.cpu.llvm.register import Register
 from ingot.hlo.types import DType, s32, s64
 from ingot.jax import ffi
-from ingot.jax.records import FOREIGN_CALL, Port, Run, Shared, Site
+from ingot.jax.records import FOREIGN_CALL, BufferRecord, Run, Shared, Site
 from ingot.runtime.native.cpython import TableCode
 
 RUN_BYTES = round_up(ctypes.sizeof(Run))
@@ -69,7 +69,7 @@ def call_site(
         buffers["items"] = code.words(count)
         copies = Record(code, ffi.Buffer, code.words(count * (size // 8)))
         with each(code, count) as number:
-            port, buffer = Record(code, Port, site[side]).at(number), copies.at(number)
+            port, buffer = Record(code, BufferRecord, site[side]).at(number), copies.at(number)
             code.copy(buffer.address, port.address_of("buffer"), size)
             code.set_item(buffers["items"], number, buffer.address)
             if arrays:

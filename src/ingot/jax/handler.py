@@ -8,11 +8,11 @@ import signal
 import sys
 
 from ingot.allocation import HUGE_PAGE
+from ingot.codegen.llvm.code import Module
+from ingot.codegen.llvm.machine import object_code
+from ingot.codegen.llvm.record import Local, Record, each, return_if
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.abi import ALIGNMENT, CALL_FAILED, CANCELLED, STATUS_BYTES
-from ingot.cpu.llvm.code import Module
-from ingot.cpu.llvm.machine import object_code
-from ingot.cpu.llvm.record import Local, Record, each, return_if
-from ingot.cpu.llvm.register import Register
 from ingot.cpu.target import baseline_target
 from ingot.hlo.types import s32, s64
 from ingot.jax import ffi

@@ -24,7 +24,7 @@ class Loaded(Structure):
     )
 
 
-class Port(Structure):
+class BufferRecord(Structure):
     """An argument or a result of a foreign call."""
 
     _fields_ = (

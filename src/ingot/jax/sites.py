@@ -17,7 +17,7 @@ from ingot.hlo.text.tuples import nested
 from ingot.hlo.types import leaf_types
 from ingot.jax import ffi, internals
 from ingot.jax.internals import ir
-from ingot.jax.records import FOREIGN_CALL, Port, Site
+from ingot.jax.records import FOREIGN_CALL, BufferRecord, Site
 from ingot.lib.custom_calls import is_best_generated
 
 _DENSE_ARRAYS = {
@@ -112,21 +112,23 @@ class Sites:
             results=self._buffers(len(results)),
             attributes=self._attributes(options),
         )
-        ports = (self._array(Port, side) for side in (arguments, results))
+        ports = (self._array(BufferRecord, side) for side in (arguments, results))
         return Site(handlers.get("instantiate"), handlers["execute"], None, frame, *ports)
 
-    def _ports(self, types: Iterable[Type]) -> list[Port]:
+    def _ports(self, types: Iterable[Type]) -> list[BufferRecord]:
         ports, position = [], 0
         for type in types:
             if isinstance(type, ArrayType):
                 ports.append(
-                    Port(self._buffer(type.dtype.name, type.shape), position, -1, type.nbytes)
+                    BufferRecord(
+                        self._buffer(type.dtype.name, type.shape), position, -1, type.nbytes
+                    )
                 )
                 position += 1
             elif type.elements:
                 raise UnsupportedError("a typed custom call cannot take or give a nested tuple")
             else:
-                ports.append(Port(self._buffer("token", ()), -1, -1))
+                ports.append(BufferRecord(self._buffer("token", ()), -1, -1))
         return ports
 
     def _buffer(self, element: str, shape: Shape) -> ffi.Buffer:

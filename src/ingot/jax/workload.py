@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ingot.hlo import Computation, ops
 from ingot.hlo.types import leaf_types
-from ingot.passes.loops import most_turns
+from ingot.passes.loops import most_iterations
 
 _FREE = ops.Broadcast | ops.Constant | ops.GetTupleElement | ops.Parameter | ops.Reshape | ops.Tuple
 _FEWEST_OPS = 8
@@ -25,7 +25,9 @@ def _measure(computation: Computation) -> tuple[int, int]:
     count = work = 0
     for op in computation.ops:
         if isinstance(op, ops.While | ops.Conditional):
-            iterations = (most_turns(op) or _ITERATIONS_ASSUMED) if isinstance(op, ops.While) else 1
+            iterations = (
+                (most_iterations(op) or _ITERATIONS_ASSUMED) if isinstance(op, ops.While) else 1
+            )
             for inner_count, inner_work in map(_measure, op.computations):
                 count, work = count + iterations * inner_count, work + iterations * inner_work
         elif not isinstance(op, _FREE):

@@ -14,7 +14,7 @@ from ingot.passes.invariance import (
     is_quick_to_interpret,
     with_parameters,
 )
-from ingot.passes.loops import most_turns
+from ingot.passes.loops import most_iterations
 
 _VIEWS = ops.DynamicSlice | ops.Reshape | ops.Slice
 
@@ -66,7 +66,7 @@ def hoist(computation: Computation, fixed: Iterable[Value] = ()) -> Computation:
 
 def _can_leave_a_loop(op: Value) -> bool:
     """An open-ended loop might never end on values that the outer one would not have given it."""
-    if isinstance(op, ops.While) and most_turns(op) is not None:
+    if isinstance(op, ops.While) and most_iterations(op) is not None:
         return all(_can_leave_a_loop(x) for inner in op.computations for x in inner.ops)
     return not has_captures(op) and not isinstance(op, ops.CustomCall)
 

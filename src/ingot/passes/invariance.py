@@ -1,4 +1,4 @@
-"""Finds the work that stays the same from call to call, or from one turn of a loop to the next."""
+"""Finds the work that stays the same from call to call, or from one iteration to the next."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Stored(Value):
 
 
 def is_quick_to_interpret(op: Value) -> bool:
-    """Whether NumPy evaluates `op` on whole arrays, and not an element or a turn at a time."""
+    """Whether NumPy evaluates `op` on whole arrays, and not by elements or iterations."""
     if op.symbols or any(x.symbols for x in op.operands):
         return False
     slow = ops.CustomCall | ops.Check | ops.Convolution

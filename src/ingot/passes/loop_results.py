@@ -1,14 +1,14 @@
 """States directly those results of a counted loop that need no loop.
 
-The gradient of a recurrence saves each turn's operands, weights included, and counts them. Once
-these are known, the loop that runs backwards has a trip count, and invariant weights again.
+The gradient of a recurrence saves each iteration's operands, weights included, and counts them.
+Once these are known, the loop that runs backwards has a trip count, and invariant weights again.
 """
 
 from __future__ import annotations
 
 from ingot import hlo
 from ingot.hlo import Computation, Value, ops
-from ingot.passes.loops import Counter, counters, exact_turns
+from ingot.passes.loops import Counter, counters, trip_count
 from ingot.passes.rules.sizes import fits
 
 
@@ -28,21 +28,21 @@ def solve_loop_results(computation: Computation) -> Computation:
 
 
 def _closed_forms(loop: ops.While) -> dict[int, Value]:
-    if (turns := exact_turns(loop)) is None:
+    if (iterations := trip_count(loop)) is None:
         return {}
     known, parameters = counters(loop), loop.body.parameters
     captured = dict(zip(parameters[len(loop.state) :], loop.captures))
     forms = {
         number: hlo.constant(last, loop.state[number].dtype)
         for number, (start, step) in known.items()
-        if fits(last := start + turns * step, loop.state[number].dtype)
+        if fits(last := start + iterations * step, loop.state[number].dtype)
     }
 
     def visits_every_row(array: Value, part: Value, starts: tuple[Value, ...]) -> bool:
         counts_up = isinstance(starts[0], ops.Parameter) and known.get(starts[0].number) == Counter(
             0, 1
         )
-        return counts_up and array.shape == (turns, *part.shape[1:]) and part.shape[0] == 1
+        return counts_up and array.shape == (iterations, *part.shape[1:]) and part.shape[0] == 1
 
     for number, result in enumerate(loop.body.root):
         match result:

@@ -68,22 +68,22 @@ def order_of_writes(loop: ops.While, number: int, known: Mapping[int, Counter]) 
 
 def trip_bound(loop: ops.While) -> Size | None:
     """A bound on the trip count, from the terms of the condition that limit a counter."""
-    bounds = [turns for turns in _turns_by_term(loop) if turns is not None]
+    bounds = [iterations for iterations in _trip_counts(loop) if iterations is not None]
     return least(*bounds) if bounds else None
 
 
-def most_turns(loop: ops.While) -> int | None:
+def most_iterations(loop: ops.While) -> int | None:
     """A bound on the trip count that holds for all sizes."""
-    bounds = (x for x in _turns_by_term(loop) if x is not None and is_static(x))
+    bounds = (x for x in _trip_counts(loop) if x is not None and is_static(x))
     return min(bounds, default=None)
 
 
-def exact_turns(loop: ops.While) -> Size | None:
-    return None if None in _turns_by_term(loop) else trip_bound(loop)
+def trip_count(loop: ops.While) -> Size | None:
+    return None if None in _trip_counts(loop) else trip_bound(loop)
 
 
-def _turns_by_term(loop: ops.While) -> list[int | None]:
-    """For each term of the condition, after how many turns it first fails, if that is known."""
+def _trip_counts(loop: ops.While) -> list[int | None]:
+    """For each term of the condition, the iterations after which it first fails, if known."""
     known, terms = counters(loop), [loop.condition.root]
     found: list[int | None] = []
     while terms:
@@ -91,26 +91,26 @@ def _turns_by_term(loop: ops.While) -> list[int | None]:
             case ops.And(lhs, rhs):
                 terms += [lhs, rhs]
             case ops.Compare(ops.Parameter(number), limit, direction) if number in known:
-                found.append(_turns_until(known[number], direction, limit))
+                found.append(_iterations_until(known[number], direction, limit))
             case _:
                 found.append(None)
     return found
 
 
-def _turns_until(counter: Counter, direction: str, limit: Value) -> int | None:
+def _iterations_until(counter: Counter, direction: str, limit: Value) -> int | None:
     (start, step), end = counter, size_in(limit)
     if end is None or direction not in (("LT", "LE") if step > 0 else ("GT", "GE")):
         return None
     reach = (end - start) * (1 if step > 0 else -1) + (direction in ("LE", "GE"))
-    turns = greatest(0, ceil_divide(reach, abs(step)))
-    return turns if fits(start + turns * step, limit.dtype) else None
+    iterations = greatest(0, ceil_divide(reach, abs(step)))
+    return iterations if fits(start + iterations * step, limit.dtype) else None
 
 
 def is_cancellable(op: Value) -> bool:
     """Whether it is a loop that may run for long enough that Ctrl-C should stop it."""
     if not isinstance(op, ops.While):
         return False
-    return most_turns(op) is None or _work(op) >= _LONG_WORK
+    return most_iterations(op) is None or _work(op) >= _LONG_WORK
 
 
 def _work(op: Value) -> int:
@@ -118,7 +118,7 @@ def _work(op: Value) -> int:
     inner = sum(_work(x) for callee in op.computations for x in callee.ops)
     match op:
         case ops.While():
-            return (most_turns(op) or 1) * inner
+            return (most_iterations(op) or 1) * inner
         case ops.Dot() | ops.Convolution():
             return _most(op) + _most(op.lhs) + _most(op.rhs)
         case ops.Elementwise():

@@ -67,12 +67,12 @@ def decide_comparisons(
 
 def _counter_ranges(loop: ops.While) -> dict[int, Range]:
     """The range of each counter while the body runs."""
-    if not (turns := trip_bound(loop)):
+    if not (iterations := trip_bound(loop)):
         return {}
     return {
-        number: Range(*(start, start + (turns - 1) * step)[:: 1 if step > 0 else -1])
+        number: Range(*(start, start + (iterations - 1) * step)[:: 1 if step > 0 else -1])
         for number, (start, step) in counters(loop).items()
-        if fits(start + turns * step, loop.state[number].dtype)
+        if fits(start + iterations * step, loop.state[number].dtype)
     }
 
 

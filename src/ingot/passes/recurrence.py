@@ -1,4 +1,4 @@
-"""Turns a product that each turn of a loop takes of one slice into one product of all the slices.
+"""Turns a product that each iteration takes of one slice into one product of all the slices.
 
 This is a recurrent layer's input projection. `hoist` then moves it out of the loop, where it runs
 as a matrix product that reads its weights once, and not as many products of a vector.
@@ -11,11 +11,11 @@ import math
 from ingot import hlo
 from ingot.hlo import Computation, Value, ops
 from ingot.hlo.sizes import at_most, hint
-from ingot.passes.loops import most_turns
+from ingot.passes.loops import most_iterations
 from ingot.passes.rewriting import inherit_origin
 
 _MOST_ROWS = 16
-"""A turn with more rows than this already makes good use of the weights."""
+"""An iteration with more rows than this already makes good use of the weights."""
 _LARGEST_RESULT = 32 << 20
 
 
@@ -40,10 +40,10 @@ def _batched(op: Value, loop: ops.While) -> Value:
     if not isinstance(step, ops.DynamicSlice) or not is_captured(step.operand):
         return op
     steps, *rest = step.operand.shape
-    rows, turns = math.prod(hlo.pick(op.lhs.shape, op.lhs_free_dims)), most_turns(loop)
+    rows, iterations = math.prod(hlo.pick(op.lhs.shape, op.lhs_free_dims)), most_iterations(loop)
     if step.shape != (1, *rest) or hint(rows) > _MOST_ROWS or at_most(op.lhs.size, 4 * rows):
         return op
-    if turns is not None and 2 * turns < hint(steps):
+    if iterations is not None and 2 * iterations < hint(steps):
         return op
     if hint(steps * op.array_type.nbytes) > _LARGEST_RESULT:
         return op

@@ -12,7 +12,7 @@ from ingot import hlo
 from ingot.hlo import Computation, Value, ops, with_item
 from ingot.hlo.sizes import at_most
 from ingot.passes.invariance import has_captures
-from ingot.passes.loops import counters, exact_turns
+from ingot.passes.loops import counters, trip_count
 
 _MOST_ITERATIONS = 8
 _MOST_OPS = 320
@@ -52,7 +52,7 @@ def _is_light(loop: ops.While, is_in_loop: bool) -> bool:
 
 
 def _short_count(loop: ops.While) -> int | None:
-    iterations, size = exact_turns(loop), sum(not isinstance(x, _FREE) for x in loop.body.ops)
+    iterations, size = trip_count(loop), sum(not isinstance(x, _FREE) for x in loop.body.ops)
     if not isinstance(iterations, int):
         return None
     return iterations if iterations <= _MOST_ITERATIONS and iterations * size <= _MOST_OPS else None
@@ -82,7 +82,7 @@ def _unrolled_after_an_optional_start(loop: ops.While) -> Sequence[Value] | None
             if not (counter and later and later.start == counter.start + counter.step):
                 continue
             count = _short_count(shorter)
-            if count is not None and exact_turns(longer) == count + 1:
+            if count is not None and trip_count(longer) == count + 1:
                 state = _optional_iteration(is_early, longer, shorter.state)
                 return _after(loop, with_item(state, number, late), count)
     return None

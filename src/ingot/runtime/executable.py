@@ -14,10 +14,10 @@ from ingot import progress
 from ingot.errors import Error, failure
 from ingot.runtime import memory
 from ingot.runtime.deferred import Deferred
-from ingot.runtime.image import VARIES, Image, Layout, image_of, layouts
+from ingot.runtime.image import VARIES, ArraySpec, Image, image_of, layouts
 from ingot.runtime.inputs import as_array
 from ingot.runtime.loader import Library
-from ingot.runtime.native.records import Native, Plan, Port, Status
+from ingot.runtime.native.records import ArrayRecord, CallRecord, Native, Status
 from ingot.runtime.native.support import support
 from ingot.runtime.options import Options
 from ingot.runtime.pool import shared_pool
@@ -124,12 +124,12 @@ class Executable(Native):
         self._native = np.frombuffer(memoryview(self._record).cast("B"), np.uint8)
         weakref.finalize(self, memory.blocks.clear).atexit = False
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> CallRecord:
         image, variables = self.image, self.variables
         used, written = ([variables[at] for at in x] for x in (image.used, image.written))
         bindings = bindings_of(used, written, self.weights.sources)
         addresses = [ctypes.addressof(variable.address) for variable in variables]
-        return Plan(
+        return CallRecord(
             argument_count=len(image.arguments),
             arguments=self._ports(image.arguments),
             result_count=len(image.results),
@@ -157,14 +157,16 @@ class Executable(Native):
         self._kept.append(record)
         return ctypes.addressof(record)
 
-    def _ports(self, types: Sequence[Layout]) -> int:
+    def _ports(self, types: Sequence[ArraySpec]) -> int:
         ports = []
         for layout in types:
             dtype = np.dtype(layout.dtype.type)  # NumPy's own instance, which lives for good.
             _addressable(dtype.itemsize * abs(math.prod(layout.shape)))
             sizes = self._keep(_table(layout.shape))
-            ports.append(Port(id(dtype), dtype.num, len(layout.shape), sizes, dtype.itemsize))
-        return self._keep((Port * len(ports))(*ports))
+            ports.append(
+                ArrayRecord(id(dtype), dtype.num, len(layout.shape), sizes, dtype.itemsize)
+            )
+        return self._keep((ArrayRecord * len(ports))(*ports))
 
     def attempt(self, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...] | None:
         """The results, or None if it does not take these very arrays."""
@@ -211,7 +213,7 @@ class Executable(Native):
         raise failure(check_message(message.texts, values), message.tag)
 
 
-def _sizes(layouts: Sequence[Layout]) -> list[int]:
+def _sizes(layouts: Sequence[ArraySpec]) -> list[int]:
     return [size for layout in layouts for size in layout.shape]
 
 

@@ -26,7 +26,7 @@ VARIES = -1
 """In a layout, a size that each call settles."""
 
 
-class Layout(NamedTuple):
+class ArraySpec(NamedTuple):
     dtype: np.dtype
     shape: tuple[int, ...]
 
@@ -47,8 +47,8 @@ class Image(NamedTuple):
     measure: str
     has_result_sizes: bool
     symbols: tuple[str, ...]
-    arguments: tuple[Layout, ...]
-    results: tuple[Layout, ...]
+    arguments: tuple[ArraySpec, ...]
+    results: tuple[ArraySpec, ...]
     used: tuple[int, ...]
     written: tuple[int, ...]
     prepared_from: tuple[int, ...]
@@ -174,8 +174,8 @@ def _compile(
     )
 
 
-def layouts(types: Iterable[ArrayType]) -> tuple[Layout, ...]:
+def layouts(types: Iterable[ArrayType]) -> tuple[ArraySpec, ...]:
     return tuple(
-        Layout(x.dtype.numpy, tuple(n if isinstance(n, int) else VARIES for n in x.shape))
+        ArraySpec(x.dtype.numpy, tuple(n if isinstance(n, int) else VARIES for n in x.shape))
         for x in types
     )

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ingot import hlo
+from ingot.codegen.llvm import machine
+from ingot.codegen.llvm.code import Code, Module
 from ingot.cpu import abi
 from ingot.cpu.abi import round_up
 from ingot.cpu.compiler import compile_program
 from ingot.cpu.emit.report import read_ticks
-from ingot.cpu.llvm import machine
-from ingot.cpu.llvm.code import Code, Module
 from ingot.errors import Error
 from ingot.hlo.sizes import bind_symbols, bound_of, substitute
 from ingot.runtime import custom_calls, locks, memory

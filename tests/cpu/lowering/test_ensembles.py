@@ -8,8 +8,8 @@ from running import assert_close, compiled
 
 import ingot
 from ingot import hlo
+from ingot.codegen.ops import Tiled
 from ingot.cpu.lowering.ensembles import band_ensembles
-from ingot.cpu.ops import Tiled
 from ingot.cpu.target import named_target
 from ingot.passes.pipeline import optimise
 

@@ -4,20 +4,22 @@ from running import assert_close, interpreted, normal, traced
 
 import ingot
 from ingot import hlo
+from ingot.codegen.ops import Tiled
 from ingot.cpu.lowering.maps import share_maps
-from ingot.cpu.ops import Tiled
 from ingot.lib.chunks import map_chunks
 from ingot.passes.pipeline import optimise
 
 
-def filling(band, height=4, turns=8):
-    """A loop whose turns each write `band(turn, rows of x, result so far)`."""
+def filling(band, height=4, iterations=8):
+    """A loop whose iterations each write `band(iteration, rows of x, result so far)`."""
 
-    def turn(x, number, result):
+    def iteration(x, number, result):
         rows = hlo.dynamic_slice_axis(x, 0, number * height, height)
         return hlo.dynamic_update_axis(result, band(number, rows, result), 0, number * height)
 
-    return lambda x: hlo.for_loop(0, turns, lambda *state: turn(x, *state), [hlo.full_like(x, 1)])
+    return lambda x: hlo.for_loop(
+        0, iterations, lambda *state: iteration(x, *state), [hlo.full_like(x, 1)]
+    )
 
 
 def numbered(number, rows, _):
@@ -31,14 +33,18 @@ def in_chunks(x):
 LOOPS = {
     "equal bands": (filling(numbered), 32, True),
     "chunks that overlap": (in_chunks, 131, True),
-    "a last turn that overwrites its neighbour": (filling(numbered), 30, False),
-    "rows that no turn writes": (filling(numbered), 36, False),
-    "turns that read earlier ones": (filling(lambda _, rows, done: rows + done[:4]), 32, False),
+    "a last iteration that overwrites its neighbour": (filling(numbered), 30, False),
+    "rows that no iteration writes": (filling(numbered), 36, False),
+    "iterations that read earlier ones": (
+        filling(lambda _, rows, done: rows + done[:4]),
+        32,
+        False,
+    ),
 }
 
 
 @pytest.mark.parametrize(("function", "rows", "is_shared"), LOOPS.values(), ids=LOOPS)
-def test_only_loops_with_independent_turns_become_bands(function, rows, is_shared):
+def test_only_loops_with_independent_iterations_become_bands(function, rows, is_shared):
     x = normal((rows, 1000))
     computation = traced(function, x)
     lowered = share_maps(optimise(hlo.Program(computation)).main, threads=2)

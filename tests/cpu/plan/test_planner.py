@@ -4,8 +4,8 @@ import numpy as np
 from rewritten import compiled_for, noise, traced, with_weights
 
 from ingot import hlo
+from ingot.codegen.kernels.buffers import Destination, Storage, lay_out
 from ingot.cpu.lowering.lower import lower
-from ingot.cpu.plan.buffers import Destination, Storage, lay_out
 from ingot.cpu.plan.planner import Planner, Setting
 from ingot.cpu.target import named_target
 from ingot.passes.pipeline import optimise

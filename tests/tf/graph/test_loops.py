@@ -116,7 +116,7 @@ def test_one_program_can_gather_only_for_a_bounded_number_of_iterations():
         whole_program(Pair(gradient_of_powers, *arrays), *arrays)
 
 
-def test_a_loop_whose_rank_changes_runs_turn_by_turn():
+def test_a_loop_whose_rank_changes_runs_an_iteration_at_a_time():
     def deepen(x, n):
         shapes = [tf.TensorShape([]), tf.TensorShape(None)]
         return tf.while_loop(lambda i, _: i < n, lambda i, y: (i + 1, y[None] * 2), [0, x], shapes)

@@ -11,8 +11,8 @@ from ingot.cli import output
 from ingot.cli.page.elements import element
 from ingot.cli.page.picture import picture
 from ingot.cli.profiling import Report, Row
-from ingot.cpu.llvm import machine
-from ingot.cpu.llvm.code import Module
+from ingot.codegen.llvm import machine
+from ingot.codegen.llvm.code import Module
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _FUNCTION = re.compile(

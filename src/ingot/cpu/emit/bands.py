@@ -7,16 +7,16 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ingot.codegen.kernels.buffers import strides_within
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.llvm.code import Code
+from ingot.codegen.llvm.register import Register
+from ingot.codegen.ops import Cut, Tiled
 from ingot.cpu.emit.control import Emit, return_if_cancelled
 from ingot.cpu.emit.frame import Frame, Task, pointers_to
 from ingot.cpu.emit.indices import divided
 from ingot.cpu.emit.launch import copy
 from ingot.cpu.emit.memory import Array
-from ingot.cpu.llvm.code import Code
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.ops import Cut, Tiled
-from ingot.cpu.plan.buffers import strides_within
-from ingot.cpu.plan.kernel import Kernel
 from ingot.hlo import ArrayType, s64, with_item
 from ingot.hlo.sizes import Size, ceil_divide, least
 from ingot.passes.loops import can_fail

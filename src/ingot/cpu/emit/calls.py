@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ingot import hlo
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.llvm.register import Register
 from ingot.cpu import abi
 from ingot.cpu.emit.expression import Expression
 from ingot.cpu.emit.frame import Frame
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.plan.kernel import Kernel
 from ingot.hlo import TupleType, Type, ops, s32
 
 

@@ -8,6 +8,11 @@ from dataclasses import replace
 from functools import partial
 
 from ingot import progress
+from ingot.codegen.index import dense_strides
+from ingot.codegen.kernels.assembly import is_assembled
+from ingot.codegen.kernels.buffers import Storage, lay_out
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.ops import Blank, Tiled, Words
 from ingot.cpu.emit.bands import emit_tiled
 from ingot.cpu.emit.calls import emit_check, emit_custom_call
 from ingot.cpu.emit.control import emit_conditional, emit_while
@@ -19,11 +24,6 @@ from ingot.cpu.emit.scatter import emit_scatter
 from ingot.cpu.emit.sizes import emit_define_size
 from ingot.cpu.emit.sorting.sort import emit_sort
 from ingot.cpu.emit.sorting.top_k import emit_top_k
-from ingot.cpu.index import dense_strides
-from ingot.cpu.ops import Blank, Tiled, Words
-from ingot.cpu.plan.assembly import is_assembled
-from ingot.cpu.plan.buffers import Storage, lay_out
-from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.steps import Step
 from ingot.hlo import Value, ops
 

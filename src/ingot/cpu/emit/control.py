@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.llvm.register import Register
 from ingot.cpu import abi
 from ingot.cpu.emit.frame import Frame, Pointer, pointers_to
 from ingot.cpu.emit.launch import copy
 from ingot.cpu.emit.memory import Array
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.plan.kernel import Kernel
 from ingot.hlo import ops, pred, s32, s64, u32
 from ingot.hlo.sizes import at_most
 from ingot.passes.loops import is_cancellable
@@ -35,8 +35,8 @@ def emit_while(emit: Emit, frame: Frame, kernel: Kernel) -> None:
         homes = [_in_registers(frame, output) for output in outputs]
         fronts = [homes[number].pointer for number in swapped]
         backs = [frame.arena.take(homes[number].type.nbytes)() for number in swapped]
-        with code.repeat(fronts + backs) as turn:
-            fronts, backs = turn.values[: len(swapped)], turn.values[len(swapped) :]
+        with code.repeat(fronts + backs) as iteration:
+            fronts, backs = iteration.values[: len(swapped)], iteration.values[len(swapped) :]
             moved = dict(zip(swapped, fronts))
             state = pointers_to([moved.get(n, home.pointer) for n, home in enumerate(homes)])
             emit(test, state + captures, [verdict], {})
@@ -50,9 +50,9 @@ def emit_while(emit: Emit, frame: Frame, kernel: Kernel) -> None:
                     return_if_cancelled(frame)
                 return backs + fronts
 
-            turn.update(code.choose(goes_on, step, lambda: fronts + backs))
-            turn.repeat_if(goes_on)
-        for home, last in zip((homes[number] for number in swapped), turn.values):
+            iteration.update(code.choose(goes_on, step, lambda: fronts + backs))
+            iteration.repeat_if(goes_on)
+        for home, last in zip((homes[number] for number in swapped), iteration.values):
             here, there = (code.cast("ptrtoint", x, s64) for x in (home.pointer, last))
             with code.when(here.ne(there)):
                 copy(frame, replace(home, pointer=last), home)

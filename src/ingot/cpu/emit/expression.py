@@ -9,15 +9,15 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from ingot.cpu.elementwise import emit_elementwise
+from ingot.codegen.elementwise import emit_elementwise
+from ingot.codegen.index import ZERO, Guard, Index, Position, dense_strides
+from ingot.codegen.llvm.code import Code
+from ingot.codegen.llvm.register import Register
+from ingot.codegen.ops import Mix, WideningProduct, WordProducts
+from ingot.codegen.sources import VIEWS, Source, sources
 from ingot.cpu.emit.indices import Indices
 from ingot.cpu.emit.memory import Array, Memory
 from ingot.cpu.emit.products import add_product
-from ingot.cpu.index import ZERO, Guard, Index, Position, dense_strides
-from ingot.cpu.llvm.code import Code
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.ops import Mix, WideningProduct, WordProducts
-from ingot.cpu.sources import VIEWS, Source, sources
 from ingot.errors import UnsupportedError
 from ingot.hlo import ArrayType, Computation, DType, Kind, Value, ops
 from ingot.hlo.sizes import at_most, is_static

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from ingot.codegen.kernels.buffers import Storage, View
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.abi import MOST_THREADS, CheckSite, KernelSite, round_up
 from ingot.cpu.emit.expression import Expression, constant_array
 from ingot.cpu.emit.memory import REGISTER_SIZED, Array
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.plan.buffers import Storage, View
-from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.planner import Planner
 from ingot.cpu.plan.steps import Plan
 from ingot.hlo import DType, Value, ops, s64

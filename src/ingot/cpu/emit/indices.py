@@ -6,9 +6,19 @@ import functools
 import operator
 from collections.abc import Callable
 
-from ingot.cpu.index import Atom, Division, Guard, Index, Lane, Loaded, Position, Quotient, Variable
-from ingot.cpu.llvm.code import Code
-from ingot.cpu.llvm.register import Register
+from ingot.codegen.index import (
+    Atom,
+    Division,
+    Guard,
+    Index,
+    InductionVariable,
+    Lane,
+    Loaded,
+    Position,
+    Quotient,
+)
+from ingot.codegen.llvm.code import Code
+from ingot.codegen.llvm.register import Register
 from ingot.hlo import DType, Value, pred, s32, s64, u64
 from ingot.hlo.sizes import Size, at_most, greatest, is_static
 
@@ -70,7 +80,7 @@ class Indices:
         match atom:
             case Lane():
                 return code.vector(range(atom.width), s32)
-            case Variable(register=Register() as register):
+            case InductionVariable(register=Register() as register):
                 return register
             case Division(dividend, divisor):
                 # Lifted above zero, unsigned division rounds down.

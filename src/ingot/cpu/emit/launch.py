@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ingot.codegen.kernels.kernel import Kernel, Level
 from ingot.cpu.emit.frame import Frame, Task
 from ingot.cpu.emit.memory import Array
 from ingot.cpu.emit.nest import emit_nest
-from ingot.cpu.plan.kernel import Kernel, Level
 from ingot.cpu.plan.nest import Nest
 from ingot.cpu.plan.steps import Addressing, Step
 from ingot.hlo import Value, ops, s64
@@ -35,7 +35,7 @@ def launch_nest(frame: Frame, step: Step, arrays: dict[Value, Array]) -> None:
 
     with (
         frame.code.sizes.standing_for(shared.symbols, step.symbols),
-        frame.code.unless_empty(*(x.size for x in nest.traffic.axes if not x.is_summed)),
+        frame.code.unless_empty(*(x.size for x in nest.traffic.axes if not x.is_reduced)),
     ):
         if not is_static(nest.tasks):
             _share_out(frame, nest)
@@ -47,19 +47,19 @@ def launch_nest(frame: Frame, step: Step, arrays: dict[Value, Array]) -> None:
 def _share_out(frame: Frame, nest: Nest) -> None:
     """Decide at run time into how many parts to cut each loop.
 
-    A loop with too few turns to be shared evenly is cut at every turn, and the next is cut too.
+    A loop that is too short to share evenly is cut at every iteration, and the next is cut too.
     """
     code, threads = frame.code, frame.threads
     wanted = code.constant(nest.wanted_tasks, s64)
     for number, (loop, share) in enumerate(nest.shares.items(), 1):
         assert isinstance(share, Symbolic) and share.symbol
-        turns = code.constant(loop.turns, s64)
-        count = code.minimum(turns, wanted)
+        iterations = code.constant(loop.iterations, s64)
+        count = code.minimum(iterations, wanted)
         if number < len(nest.shares):
-            is_uneven = (wanted > 1) & (turns < 4 * threads) & (turns % threads).ne(0)
-            count = code.select(is_uneven, turns, count)
+            is_uneven = (wanted > 1) & (iterations < 4 * threads) & (iterations % threads).ne(0)
+            count = code.select(is_uneven, iterations, count)
             left = code.select(is_uneven, code.minimum(wanted, threads), 1)
-            wanted = code.select(turns.eq(1), wanted, left)
+            wanted = code.select(iterations.eq(1), wanted, left)
         code.sizes.defined[share.symbol] = count
 
 

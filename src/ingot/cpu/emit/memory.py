@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ingot.codegen.index import Guard, Index, Lane, Position, offset_of
+from ingot.codegen.llvm.register import Register
+from ingot.codegen.math.primitives import in_pieces
 from ingot.cpu.emit.indices import Indices
-from ingot.cpu.index import Guard, Index, Lane, Position, offset_of
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.math.primitives import in_pieces
 from ingot.cpu.plan.tile import WIDEST_SHUFFLED_STRIDE, power_of_two
 from ingot.hlo import ArrayType, Shape, pred, s32, s64
 from ingot.hlo.sizes import at_most, is_static, split_constant

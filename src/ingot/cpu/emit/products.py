@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.math.conversion import convert
-from ingot.cpu.ops import ByteProducts, PairProducts, ShortProducts, SmallByteProducts, WordProducts
+from ingot.codegen.llvm.register import Register
+from ingot.codegen.math.conversion import convert
+from ingot.codegen.ops import (
+    ByteProducts,
+    PairProducts,
+    ShortProducts,
+    SmallByteProducts,
+    WordProducts,
+)
 from ingot.hlo import Value, f32, s8, s16, s32, u16
 
 _FEWEST_LANES = 4

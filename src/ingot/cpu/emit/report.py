@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
+from ingot.codegen.kernels.assembly import is_assembled
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.llvm.code import Code
+from ingot.codegen.llvm.register import Register
+from ingot.codegen.ops import Tiled
 from ingot.cpu.abi import STATUS_BYTES, KernelSite
 from ingot.cpu.emit.frame import Frame, Unit
-from ingot.cpu.llvm.code import Code
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.ops import Tiled
-from ingot.cpu.plan.assembly import is_assembled
-from ingot.cpu.plan.kernel import Kernel
 from ingot.hlo import Computation, Value, ops, post_order, s64
 from ingot.hlo.sizes import hint
 

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from ingot.codegen.index import ZERO, Index, InductionVariable, Lane, Position, reshaped
+from ingot.codegen.llvm.code import Code
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.emit.frame import Task
 from ingot.cpu.emit.indices import divided
-from ingot.cpu.index import ZERO, Index, Lane, Position, Variable, reshaped
-from ingot.cpu.llvm.code import Code
-from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.tile import power_of_two
 from ingot.hlo import Shape, Value, f32, with_item
 from ingot.hlo.sizes import is_static
@@ -18,7 +18,7 @@ from ingot.hlo.sizes import is_static
 
 def index_of(register: Register, size: int) -> Index:
     """An s64 register that is known to be in [0, size)."""
-    return Index.of(Variable(0, size - 1, register))
+    return Index.of(InductionVariable(0, size - 1, register))
 
 
 @contextmanager
@@ -60,8 +60,10 @@ def in_vectors(
                 body(Index.of(whole * width), Lane.within(Index.of(rest), width), *carry)
         return
     if whole:
-        with code.loop(whole, carry) as (turn, carried):
-            carried.update(body(index_of(turn, whole) * width, Lane(width, width), *carried) or ())
+        with code.loop(whole, carry) as (iteration, carried):
+            carried.update(
+                body(index_of(iteration, whole) * width, Lane(width, width), *carried) or ()
+            )
         carry = carried.values
     if rest:
         body(Index.of(whole * width), Lane(rest, power_of_two(rest)), *carry)

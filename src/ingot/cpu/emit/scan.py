@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ingot.codegen.index import Index, Lane, Position, reshaped
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.emit.expression import apply
 from ingot.cpu.emit.frame import Frame, Task
 from ingot.cpu.emit.rows import each_row, in_vectors, index_of, widest_lanes
-from ingot.cpu.index import Index, Lane, Position, reshaped
-from ingot.cpu.llvm.register import Register
 from ingot.cpu.lowering.reduction import scan_axis
-from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.threads import task_count
 from ingot.hlo import ops, pred, with_item
 from ingot.hlo.sizes import hint, least, scaled
@@ -31,7 +31,7 @@ def emit_scan(frame: Frame, kernel: Kernel) -> None:
     shape, size = op.inputs[0].shape, op.inputs[0].size
     cycles = scaled(_CYCLES_PER_ELEMENT * hint(size), size)
     rows, columns = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-    tasks, strips = task_count(cycles, frame.threads, frame.code.target.costs), 1
+    tasks, strips = task_count(cycles, frame.threads, frame.unit.planner.target.costs), 1
     while hint(rows) * strips < min(hint(tasks), frame.threads) and columns % (2 * strips) == 0:
         if hint(columns) < 2 * strips * _SHORTEST_STRIP:
             break
@@ -135,7 +135,7 @@ class _Scan:
             self._store(at, totals)
 
         in_vectors(code, columns, width, lambda start, lane: keep(start, self._initial(lane.width)))
-        with code.loop(length) as (turn, _):
-            step = index_of(turn, length)
+        with code.loop(length) as (iteration, _):
+            step = index_of(iteration, length)
             step = length - 1 - step if self.is_reversed else step
             in_vectors(code, columns, width, advance)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from contextlib import ExitStack
 
+from ingot.codegen.index import ZERO, Index, Lane, Position
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.sources import index_position, window_offsets
 from ingot.cpu.emit.expression import apply
 from ingot.cpu.emit.frame import Frame, Task
 from ingot.cpu.emit.indices import divided
 from ingot.cpu.emit.rows import in_vectors, index_of, widest_lanes
-from ingot.cpu.index import ZERO, Index, Lane, Position
-from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.threads import is_serial_scatter, task_count
-from ingot.cpu.sources import index_position, window_offsets
 from ingot.hlo import ops, s64, u64
 from ingot.hlo.sizes import hint, least, scaled
 
@@ -33,7 +33,7 @@ def emit_scatter(frame: Frame, kernel: Kernel) -> None:
     tasks = 1
     if owned is not None and not is_serial_scatter(op):
         tasks = least(
-            task_count(cycles, frame.threads, frame.code.target.costs),
+            task_count(cycles, frame.threads, frame.unit.planner.target.costs),
             frame.threads,
             op.inputs[0].shape[owned],
         )
@@ -57,15 +57,15 @@ def emit_scatter(frame: Frame, kernel: Kernel) -> None:
             for component, axis in enumerate(windows.mapped):
                 position = index_position(windows, op.indices, tuple(at), component)
                 start = code.convert(task.values.element(op.indices, position), s64)
-                room = op.inputs[0].shape[axis] - op.window_sizes[axis] + 1
-                low, high = code.constant(0, s64), code.constant(room, s64)
+                places = op.inputs[0].shape[axis] - op.window_sizes[axis] + 1
+                low, high = code.constant(0, s64), code.constant(places, s64)
                 if axis == owned and task.number is not None:
                     low, high = (
-                        divided(n * room, tasks)[0] for n in (task.number, task.number + 1)
+                        divided(n * places, tasks)[0] for n in (task.number, task.number + 1)
                     )
                 is_inside = code.bitcast(start - low, u64) < code.bitcast(high - low, u64)
                 nest.enter_context(code.when(is_inside))
-                starts[axis] = index_of(start, room)
+                starts[axis] = index_of(start, places)
             for axis in long[:-1]:
                 enter(axis)
             if long:

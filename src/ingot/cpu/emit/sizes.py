@@ -6,12 +6,12 @@ import functools
 import operator
 from collections.abc import Iterable, Sequence
 
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.register import Register
+from ingot.codegen.llvm.sizes import CheckedSizes
 from ingot.cpu.emit.expression import Expression
 from ingot.cpu.emit.frame import Frame
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.llvm.sizes import CheckedSizes
-from ingot.cpu.plan.kernel import Kernel
 from ingot.errors import Error
 from ingot.hlo import ArrayType, Program, ops, s32, s64
 from ingot.hlo.sizes import Condition, Size, Symbol, Symbolic, bound_of

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ingot.cpu.ops import Blank
+from ingot.codegen.ops import Blank
 from ingot.hlo import Computation, Value, ops
 from ingot.passes.invariance import has_captures
-from ingot.passes.loops import Counter, counters, exact_turns, order_of_writes
+from ingot.passes.loops import Counter, counters, order_of_writes, trip_count
 
 
 def leave_blank(computation: Computation) -> Computation:
@@ -16,7 +16,7 @@ def leave_blank(computation: Computation) -> Computation:
             op = op.with_computations(leave_blank)
         if not isinstance(op, ops.While) or not isinstance(op.body.root, ops.Tuple):
             return op
-        known, iterations, state = counters(op), exact_turns(op), list(op.state)
+        known, iterations, state = counters(op), trip_count(op), list(op.state)
         for number, first in enumerate(op.state):
             if isinstance(first, ops.Broadcast) and first.rank:
                 order = order_of_writes(op, number, known) if iterations == first.shape[0] else None

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ingot import hlo
+from ingot.codegen.ops import WideningProduct
 from ingot.cpu.lowering.factor import Factor, Label
 from ingot.cpu.lowering.reduction import best_divisor
-from ingot.cpu.ops import WideningProduct
 from ingot.cpu.target import Target
 from ingot.hlo import DType, Value, ops
 from ingot.hlo.sizes import at_most, ceil_divide, hint, is_static
@@ -37,46 +37,46 @@ def before_widening(x: Value) -> Value:
 def contract(
     lhs: Factor,
     rhs: Factor,
-    kept: Sequence[Label],
+    parallel: Sequence[Label],
     dtype: DType,
     target: Target,
     product: Product = ops.Multiply,
 ) -> Value:
-    """Sum over the labels that are not `kept`, nested in the order that `rhs` has them."""
+    """Sum over the labels that are not `parallel`, nested in the order that `rhs` has them."""
     sizes = dict(zip(lhs.labels + rhs.labels, lhs.value.shape + rhs.value.shape))
-    long = [label for label in kept if sizes[label] != 1]
+    long = [label for label in parallel if sizes[label] != 1]
     result = _Contraction(lhs.squeezed(), rhs.squeezed(), long, dtype, target, product).lower()
-    return result.reshape([sizes[label] for label in kept])
+    return result.reshape([sizes[label] for label in parallel])
 
 
 class _Contraction:
-    """`columns` gives vectors, along the last kept label that it alone has. `rows` is splatted."""
+    """`columns` gives vectors, along its own last parallel label. `rows` is splatted."""
 
     def __init__(
         self,
         lhs: Factor,
         rhs: Factor,
-        kept: Sequence[Label],
+        parallel: Sequence[Label],
         dtype: DType,
         target: Target,
         product: Product,
     ) -> None:
-        self.kept, self.dtype, self.product = list(kept), dtype, product
-        self.summed = [label for label in rhs.labels if label not in kept]
-        own = [label for label in kept if (label in lhs.labels) != (label in rhs.labels)]
+        self.parallel, self.dtype, self.product = list(parallel), dtype, product
+        self.contracted = [label for label in rhs.labels if label not in parallel]
+        own = [label for label in parallel if (label in lhs.labels) != (label in rhs.labels)]
         self.is_swapped = bool(own) and own[-1] in lhs.labels
         self.rows, self.columns = (rhs, lhs) if self.is_swapped else (lhs, rhs)
         self.row_labels = [label for label in own if label in self.rows.labels]
         self.column_labels = [label for label in own if label in self.columns.labels]
         self.height = self.rows.typical_size(self.row_labels)
         self.width = self.columns.typical_size(self.column_labels)
-        self.depth = rhs.typical_size(self.summed)
+        self.depth = rhs.typical_size(self.contracted)
         weight_bytes = sum(hint(x.value.array_type.nbytes) for x in (lhs, rhs) if x.is_fixed)
         self.target = target.for_weight(weight_bytes, is_streamed=self.height == 1)
         self.lanes = self.target.lanes(dtype)
 
     def lower(self) -> Value:
-        is_vector_shared = not self.kept or self.kept[-1] not in self.column_labels
+        is_vector_shared = not self.parallel or self.parallel[-1] not in self.column_labels
         if self.depth <= 4 or (is_vector_shared and (self.height == 1 or self._has_batch_last())):
             return self._sum(*map(self._along_the_result, (self.rows, self.columns)))
         label = self.column_labels[-1]
@@ -104,7 +104,7 @@ class _Contraction:
 
     def _has_batch_last(self) -> bool:
         """Whether both sides lie along the result's last axis, and their own do not fill lanes."""
-        label, sides = self.kept[-1], (self.rows, self.columns)
+        label, sides = self.parallel[-1], (self.rows, self.columns)
         is_dense = all(label in x.labels and x.stride(label) == 1 for x in sides)
         return is_dense and self.width < self.lanes
 
@@ -119,30 +119,32 @@ class _Contraction:
         if not is_static(run) or run % (2 * self.lanes):
             return False
         is_smaller = 2 * self.height * (self.depth + self.width) <= self.depth * self.width
-        return is_smaller and columns.stride(label) != 1 and columns.stride(self.summed[-1]) == 1
+        return (
+            is_smaller and columns.stride(label) != 1 and columns.stride(self.contracted[-1]) == 1
+        )
 
     def _transposed(self) -> Value:
         """Run the lanes along the rows."""
-        kept = [x for x in self.kept if x not in self.row_labels] + self.row_labels
+        parallel = [x for x in self.parallel if x not in self.row_labels] + self.row_labels
         lhs, rhs = self._in_order(self.rows, self.columns)
-        result = contract(lhs, rhs, kept, self.dtype, self.target, self.product)
-        return hlo.transpose(result, map(kept.index, self.kept))
+        result = contract(lhs, rhs, parallel, self.dtype, self.target, self.product)
+        return hlo.transpose(result, map(parallel.index, self.parallel))
 
     def _along_the_result(self, factor: Factor) -> Factor:
         """Keep a fixed factor with the result's last axis last, since the lanes run along it."""
         if not factor.is_fixed or at_most(
-            4 * math.prod(self._sizes(self.kept[-1:])) + 1, self.lanes
+            4 * math.prod(self._sizes(self.parallel[-1:])) + 1, self.lanes
         ):
             return factor
-        factor = factor.arranged([x for x in self.summed + self.kept if x in factor.labels])
+        factor = factor.arranged([x for x in self.contracted + self.parallel if x in factor.labels])
         return replace(factor, value=Stored(factor.value))
 
     def _sizes(self, labels: Sequence[Label]) -> list[int]:
         return [(self.rows if x in self.rows.labels else self.columns).size([x]) for x in labels]
 
     def _sum(self, rows: Factor, columns: Factor) -> Value:
-        space = self.kept + self.summed
-        shape, axes = self._sizes(space), range(len(self.kept), len(space))
+        space = self.parallel + self.contracted
+        shape, axes = self._sizes(space), range(len(self.parallel), len(space))
 
         def spread(factor: Factor, dtype: DType) -> Value:
             return hlo.broadcast(
@@ -193,7 +195,7 @@ class _Contraction:
     def _suits_tall_tiles(self) -> bool:
         """Whether rows come in runs so short that a wide tile would reuse its columns little."""
         target, run = self.target, self.rows.size(self.row_labels[-1:])
-        if len(self.summed) == 1 or not is_static(run):
+        if len(self.contracted) == 1 or not is_static(run):
             return False
         from_level2 = target.vector_bytes * target.costs.loads / target.costs.level2
 
@@ -205,47 +207,50 @@ class _Contraction:
 
     def _in_parts(self, panel: int) -> Value | None:
         """Cut a sum so long that a panel of columns would overflow the cache."""
-        room = self._capacity(panel)
+        capacity = self._capacity(panel)
         is_result_small = self.height * self.width * 32 <= (self.height + self.width) * self.depth
         is_hard_to_share = self.height * self.width <= 64 * self.lanes and self.depth > 2048
         if is_result_small:  # Both factors are then long, and must share the cache.
-            room //= 4
-        if (self.depth <= room and not is_hard_to_share) or self.height == 1:
+            capacity //= 4
+        if (self.depth <= capacity and not is_hard_to_share) or self.height == 1:
             return None
-        if not is_static(length := self.rows.size(self.summed[:1])):
+        if not is_static(length := self.rows.size(self.contracted[:1])):
             return None
-        if is_result_small and (count := best_divisor(length, max(self.depth * 2 / room, 4))) > 1:
+        if (
+            is_result_small
+            and (count := best_divisor(length, max(self.depth * 2 / capacity, 4))) > 1
+        ):
             return self._as_batch(count)
-        return self._in_slices(panel, room)
+        return self._in_slices(panel, capacity)
 
     def _in_slices(self, panel: int, terms: int) -> Value:
         """Add up the products of ranges of the outermost sum, each of about `terms` terms."""
-        length = self.rows.size(self.summed[:1])
+        length = self.rows.size(self.contracted[:1])
         step = -(-length // min(-(-self.depth // terms), _MOST_SLICES))
         sums = [self._slice(at, min(at + step, length), panel) for at in range(0, length, step)]
         return sum(sums[1:], sums[0])
 
     def _as_batch(self, count: int) -> Value:
         """Contract equal parts of the outermost sum side by side, and add their results."""
-        part = ("part", len(self.kept))
-        factors = (x.split(self.summed[0], part, count) for x in (self.rows, self.columns))
+        part = ("part", len(self.parallel))
+        factors = (x.split(self.contracted[0], part, count) for x in (self.rows, self.columns))
         lhs, rhs = self._in_order(*factors)
-        parts = contract(lhs, rhs, [part, *self.kept], self.dtype, self.target, self.product)
+        parts = contract(lhs, rhs, [part, *self.parallel], self.dtype, self.target, self.product)
         return hlo.reduce_sum(parts, 0)
 
     def _slice(self, start: int, stop: int, panel: int) -> Value:
         """What a range of the outermost sum adds to the result."""
-        factors = (x.sliced(self.summed[0], start, stop) for x in (self.rows, self.columns))
+        factors = (x.sliced(self.contracted[0], start, stop) for x in (self.rows, self.columns))
         lhs, rhs = self._in_order(*factors)
-        piece = _Contraction(lhs, rhs, self.kept, self.dtype, self.target, self.product)
+        piece = _Contraction(lhs, rhs, self.parallel, self.dtype, self.target, self.product)
         return piece._sum(piece.rows, piece._laid_out(self.column_labels[-1], panel))
 
     def _laid_out(self, label: Label, panel: int) -> Factor:
         columns, count = self.columns, self.columns.typical_size([label])
-        others = [x for x in columns.labels if x != label and x not in self.summed]
-        if count * 4 <= self.lanes <= self.depth * 2 and self.rows.stride(self.summed[-1]) == 1:
+        others = [x for x in columns.labels if x != label and x not in self.contracted]
+        if count * 4 <= self.lanes <= self.depth * 2 and self.rows.stride(self.contracted[-1]) == 1:
             # Too few columns fill a vector, so the lanes run along the sum.
-            along_sum = columns.arranged([*others, label, *self.summed])
+            along_sum = columns.arranged([*others, label, *self.contracted])
             return replace(along_sum, value=Stored(along_sum.value))
         # Widening in the inner loop is repeated for each tile of rows, but keeps weights small.
         is_left_narrow = self.height == 1 or columns.is_fixed
@@ -253,15 +258,17 @@ class _Contraction:
         is_worked_out = columns.is_derived or dtype is not columns.value.dtype
         if not columns.is_fixed and (self.height == 1 or not is_worked_out):
             if columns.stride(label) == 1:
-                pitch = hint(columns.stride(self.summed[-1]) or 0)
+                pitch = hint(columns.stride(self.contracted[-1]) or 0)
                 reach = abs(pitch) * columns.value.dtype.itemsize
                 # Rows a large power of two apart fill only a few sets of a cache.
-                room = self.target.level2_bytes / (8 if reach % 1024 == 0 else 2)
-                if self.height < 128 or count <= panel or reach * self.depth <= room:
+                capacity = self.target.level2_bytes / (8 if reach % 1024 == 0 else 2)
+                if self.height < 128 or count <= panel or reach * self.depth <= capacity:
                     return columns
             elif self.height < 8:
                 return columns
-        return _packed(columns.arranged([*others, *self.summed, label]), len(others), panel, dtype)
+        return _packed(
+            columns.arranged([*others, *self.contracted, label]), len(others), panel, dtype
+        )
 
 
 def _packed(factor: Factor, batch_rank: int, panel: int, dtype: DType) -> Factor:

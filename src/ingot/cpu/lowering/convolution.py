@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ingot import hlo
+from ingot.codegen.ops import Patches
 from ingot.cpu.lowering.contraction import before_widening, contract, working_dtype
 from ingot.cpu.lowering.factor import Factor, Label
 from ingot.cpu.lowering.words import WORTH_PAIRING, DotInstruction, instruction_for
-from ingot.cpu.ops import Patches
 from ingot.cpu.target import Target
 from ingot.hlo import Value, Window, ops, with_item
 from ingot.hlo.sizes import ceil_divide, is_static
@@ -29,7 +29,7 @@ def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Tar
     )
     if instruction:
         image, kernel = instruction.pack(image, kernel, "i")
-    window, kept = op.window, list[Label](result_labels.replace("f", "o"))
+    window, parallel = op.window, list[Label](result_labels.replace("f", "o"))
     cuts: dict[Label, int] = {}
     uneven: list[tuple[str, int]] = []
     for axis in range(len(window.size)):
@@ -39,12 +39,12 @@ def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Tar
             kernel, window, cuts[str(axis)] = _in_phases(
                 kernel, window, axis, op.shape[result_labels.index(str(axis))], image
             )
-            kept.insert(kept.index(str(axis)) + 1, ("phase", str(axis)))
+            parallel.insert(parallel.index(str(axis)) + 1, ("phase", str(axis)))
     has_groups_last = not instruction and _suits_groups_last(op, target.lanes(dtype))
     if (groups := op.feature_group_count * op.batch_group_count) > 1:
         image = image.split("b" if op.batch_group_count > 1 else "i", "group", groups)
         kernel = kernel.split("o", "group", groups)
-        kept.insert(kept.index("o") + has_groups_last, "group")
+        parallel.insert(parallel.index("o") + has_groups_last, "group")
     image = _padded(image, window, instruction.zero if instruction else 0)
     if has_groups_last:
         image, kernel = (_stored_with_groups_last(factor) for factor in (image, kernel))
@@ -52,14 +52,14 @@ def lower_convolution(op: ops.Convolution, is_fixed: Sequence[bool], target: Tar
 
     def contracted(image: Factor, kernel: Factor) -> Value:
         if instruction:
-            return instruction.contract(image, kernel, kept, target)
-        return contract(image, kernel, kept, dtype, target)
+            return instruction.contract(image, kernel, parallel, target)
+        return contract(image, kernel, parallel, dtype, target)
 
-    result = _by_phase_length(image, kernel, kept, uneven, contracted)
+    result = _by_phase_length(image, kernel, parallel, uneven, contracted)
     if has_groups_last:
         result = hlo.move_axis(Stored(result), -1, -2)
     shape = [
-        result.shape[kept.index(label)] * result.shape[kept.index(label) + 1]
+        result.shape[parallel.index(label)] * result.shape[parallel.index(label) + 1]
         if label in cuts
         else size
         for label, size in zip(result_labels, op.shape)
@@ -90,7 +90,7 @@ def _stored_with_groups_last(factor: Factor) -> Factor:
 def _by_phase_length(
     image: Factor,
     kernel: Factor,
-    kept: Sequence[Label],
+    parallel: Sequence[Label],
     uneven: Sequence[tuple[str, int]],
     contracted: Callable[[Factor, Factor], Value],
 ) -> Value:
@@ -103,12 +103,12 @@ def _by_phase_length(
     (axis, count), *rest = uneven
     phase, tap = ("phase", axis), ("tap", axis)
     phases, taps = kernel.size([phase]), kernel.size([tap])
-    long = _by_phase_length(image, kernel.sliced(phase, 0, count), kept, rest, contracted)
+    long = _by_phase_length(image, kernel.sliced(phase, 0, count), parallel, rest, contracted)
     if taps == 1:
-        return hlo.pad_axis(long, 0, kept.index(phase), 0, phases - count)
+        return hlo.pad_axis(long, 0, parallel.index(phase), 0, phases - count)
     image, kernel = (x.sliced(tap, 1, taps) for x in (image, kernel.sliced(phase, count, phases)))
-    short = _by_phase_length(image, kernel, kept, rest, contracted)
-    return hlo.concatenate([long, short], kept.index(phase))
+    short = _by_phase_length(image, kernel, parallel, rest, contracted)
+    return hlo.concatenate([long, short], parallel.index(phase))
 
 
 def _dot_instruction(op: ops.Convolution, target: Target) -> DotInstruction | None:

@@ -22,10 +22,10 @@ def lower_dot(
     """A fixed operand that is not compact, such as dequantised weights, is never kept whole."""
     sums = [f"sum{n}" for n in range(len(op.lhs_contracting_dims))]
 
-    def factor(side: int, batch: hlo.Shape, summed: hlo.Shape, free: hlo.Shape) -> Factor:
+    def factor(side: int, batch: hlo.Shape, contracted: hlo.Shape, free: hlo.Shape) -> Factor:
         value = op.operands[side]
         narrow = before_widening(value.astype(op.dtype))
-        value = hlo.transpose(narrow, batch + summed + free)
+        value = hlo.transpose(narrow, batch + contracted + free)
         labels = [f"batch{n}" for n in range(len(batch))] + sums
         if is_fixed[side]:  # One long dimension packs into wider panels than several short ones.
             own = math.prod(value.shape[len(labels) :])
@@ -37,14 +37,16 @@ def lower_dot(
 
     lhs = factor(0, op.lhs_batch_dims, op.lhs_contracting_dims, op.lhs_free_dims)
     rhs = factor(1, op.rhs_batch_dims, op.rhs_contracting_dims, op.rhs_free_dims)
-    kept = [label for label in dict.fromkeys(lhs.labels + rhs.labels) if label not in sums]
+    parallel = [label for label in dict.fromkeys(lhs.labels + rhs.labels) if label not in sums]
     inputs, weights = (rhs, lhs) if _are_weights(lhs, rhs) else (lhs, rhs)
     dtypes = inputs.value.dtype, weights.value.dtype, op.dtype
     instruction = dot_instruction(*dtypes, target, isinstance(op, SmallPairs))
     if instruction and sums and _repay_packing(inputs, weights, sums):
-        result = instruction.contract(*instruction.pack(inputs, weights, sums[-1]), kept, target)
+        result = instruction.contract(
+            *instruction.pack(inputs, weights, sums[-1]), parallel, target
+        )
     else:
-        result = contract(lhs, rhs, kept, working_dtype(op.dtype), target)
+        result = contract(lhs, rhs, parallel, working_dtype(op.dtype), target)
     return result.reshape(op.shape).astype(op.dtype)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from ingot import hlo
-from ingot.cpu.index import Index, Variable, dense_strides, offset_of
-from ingot.cpu.sources import through_views
+from ingot.codegen.index import Index, InductionVariable, dense_strides, offset_of
+from ingot.codegen.sources import through_views
 from ingot.hlo import Value
 from ingot.hlo.sizes import hint, is_static
 
@@ -61,6 +61,6 @@ class Factor:
 
     def stride(self, label: Label) -> int | None:
         """The step in memory along a dimension, seen through views, or None if it is irregular."""
-        counters = [Variable(0, size - 1) for size in self.value.shape]
+        counters = [InductionVariable(0, size - 1) for size in self.value.shape]
         op, at, _ = through_views(self.value, tuple(map(Index.of, counters)))
         return offset_of(at, dense_strides(op.shape)).terms.get(counters[self.labels.index(label)])

@@ -9,7 +9,7 @@ from ingot.passes.rewriting import inherit_origin
 
 
 def absorb_transposes(computation: Computation) -> Computation:
-    """A contraction's kept axes are only labels on its broadcasts, so reordering them is free."""
+    """A contraction's parallel axes are only labels on its broadcasts, so their order is free."""
 
     def change(old: Value, op: Value) -> Value:
         if has_captures(op):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ingot import hlo
+from ingot.codegen.ops import Tiled
 from ingot.cpu.lowering.bitcast import lower_bitcast
 from ingot.cpu.lowering.blanks import leave_blank
 from ingot.cpu.lowering.convolution import lower_convolution
@@ -20,7 +21,6 @@ from ingot.cpu.lowering.selection import lower_select_and_scatter
 from ingot.cpu.lowering.tiling import tile
 from ingot.cpu.lowering.top_k import lower_top_k
 from ingot.cpu.lowering.winograd import apply_winograd
-from ingot.cpu.ops import Tiled
 from ingot.cpu.target import Target
 from ingot.hlo import Computation, Value, ops
 from ingot.hlo.sizes import greatest

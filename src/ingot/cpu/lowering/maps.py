@@ -1,20 +1,20 @@
-"""Shares a loop among threads where each turn only writes its own band of the results."""
+"""Shares a loop among threads where each iteration only writes its own band of the results."""
 
 from __future__ import annotations
 
 from ingot import hlo
-from ingot.cpu.ops import Cut, Tiled
+from ingot.codegen.ops import Cut, Tiled
 from ingot.hlo import ArrayType, Computation, Value, ops
 from ingot.hlo.sizes import at_most, is_static
 from ingot.passes.invariance import copied, has_captures
-from ingot.passes.loops import Counter, can_fail, counters, most_turns
+from ingot.passes.loops import Counter, can_fail, counters, most_iterations
 from ingot.passes.rewriting import inherit_origin
 from ingot.passes.rules.algebra import number_in
 from ingot.passes.rules.sizes import fits
 
 _ELEMENTS_PER_CYCLE = 16
-_TURNS_TO_EVEN_OUT = 4
-"""With fewer turns for each thread, uneven shares lose more than sharing each op does."""
+_ITERATIONS_TO_EVEN_OUT = 4
+"""With fewer iterations for each thread, uneven shares lose more than sharing each op does."""
 
 
 def share_maps(computation: Computation, threads: int) -> Computation:
@@ -30,21 +30,21 @@ def share_maps(computation: Computation, threads: int) -> Computation:
 
 def _as_bands(loop: ops.While, threads: int) -> Value | None:
     """What stands for the loop, if its state is a plain counter and then arrays that it fills."""
-    body, turns, order = loop.body, most_turns(loop), counters(loop).get(0)
-    if not turns or order is None or order not in (Counter(0, 1), Counter(turns - 1, -1)):
+    body, iterations, order = loop.body, most_iterations(loop), counters(loop).get(0)
+    if not iterations or order is None or order not in (Counter(0, 1), Counter(iterations - 1, -1)):
         return None
     if not isinstance(loop.condition.root, ops.Compare) or _calls_out(loop):
         return None
     if loop.has_effect or any(map(can_fail, body.ops)):
         return None
-    if turns % threads and turns < _TURNS_TO_EVEN_OUT * threads:
+    if iterations % threads and iterations < _ITERATIONS_TO_EVEN_OUT * threads:
         return None
     (counter, *arrays), (_, *writes) = body.parameters[: len(loop.state)], body.root.operands
     cuts = {_cut(*pair, body) for pair in zip(arrays, writes)}
     if len(cuts) != 1 or (cut := cuts.pop()) is None or not is_static(*cut) or body.effects:
         return None
     # Where the last band overlaps its neighbour, `Tiled` keeps the neighbour's rows.
-    overlap, (first, step) = turns * cut.height - cut.rows, order
+    overlap, (first, step) = iterations * cut.height - cut.rows, order
     if not 0 <= overlap < (cut.height if step < 0 else 1) or not fits(cut.rows, counter.dtype):
         return None
 
@@ -56,11 +56,11 @@ def _as_bands(loop: ops.While, threads: int) -> Value | None:
     banded = Computation(body.name, (first_row, count, *captures), hlo.make_tuple(bands))
     cycles = _elements(loop) // _ELEMENTS_PER_CYCLE
     tiled = Tiled(loop.captures, share_maps(banded, 1), (cut,), cycles)
-    return hlo.make_tuple([hlo.constant(first + turns * step, counter.dtype), *tiled])
+    return hlo.make_tuple([hlo.constant(first + iterations * step, counter.dtype), *tiled])
 
 
 def _cut(array: Value, write: Value, body: Computation) -> Cut | None:
-    """How `array` is cut, if a turn writes the band that the counter numbers, and reads none."""
+    """How `array` is cut, if an iteration writes the counter's band, and reads none."""
     if not isinstance(write, ops.DynamicUpdateSlice) or write.operand is not array:
         return None
     if body.users[array] != [write] or body.users[write] != [body.root]:
@@ -87,7 +87,7 @@ def _elements(op: Value) -> int:
     """About how many elements an op computes or combines."""
     match op:
         case ops.While():
-            return (most_turns(op) or 0) * sum(map(_elements, op.body.ops))
+            return (most_iterations(op) or 0) * sum(map(_elements, op.body.ops))
         case ops.Dot() | ops.Convolution():
             return op.size + op.lhs.size + op.rhs.size
         case ops.Elementwise():

@@ -6,7 +6,7 @@ import math
 from typing import cast
 
 from ingot import hlo
-from ingot.cpu.ops import Patches
+from ingot.codegen.ops import Patches
 from ingot.hlo import Value, Window, ops
 from ingot.hlo.sizes import at_most, greatest, hint, is_static
 from ingot.passes.rules.algebra import identity_of, starts_at_identity
@@ -96,7 +96,7 @@ def _widened(op: ops.Reduce) -> Value:
 
 
 def _in_parts(op: ops.Reduce) -> Value | None:
-    """Reduce parts of the first summed axis, and then their results.
+    """Reduce parts of the first reduction axis, and then their results.
 
     That gives threads work when there are few results, keeps a pass down columns inside the cache,
     and stops a long float sum from swamping its terms.

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ingot import hlo
+from ingot.codegen.ops import ByteProducts, PairProducts, ShortProducts, SmallByteProducts, Words
 from ingot.cpu.lowering.contraction import Product, contract
 from ingot.cpu.lowering.factor import Factor, Label
-from ingot.cpu.ops import ByteProducts, PairProducts, ShortProducts, SmallByteProducts, Words
 from ingot.cpu.target import Target
 from ingot.hlo import DType, Kind, Value, bf16, f32, ops, s8, s16, s32, u8
 from ingot.lib.quantisation import SmallPairs
@@ -50,7 +50,7 @@ class DotInstruction:
         return _SIGN_BITS if self.is_offset else 0
 
     def pack(self, inputs: Factor, weights: Factor, label: Label) -> tuple[Factor, Factor]:
-        """Both factors with their neighbours along a summed label in words."""
+        """Both factors with their neighbours along a contracted label in words."""
         return (
             _in_words(inputs, label, self.dtype, self._as_taken),
             _in_words(weights, label, self.weight_word, lambda value: value),
@@ -60,15 +60,15 @@ class DotInstruction:
         return (inputs.astype(u8) ^ 128 if self.is_offset else inputs).astype(self.input_dtype)
 
     def contract(
-        self, inputs: Factor, weights: Factor, kept: Sequence[Label], target: Target
+        self, inputs: Factor, weights: Factor, parallel: Sequence[Label], target: Target
     ) -> Value:
-        result = contract(inputs, weights, kept, self.dtype, target, self.product)
+        result = contract(inputs, weights, parallel, self.dtype, target, self.product)
         if not self.is_offset:
             return result
-        summed = [axis for axis, label in enumerate(weights.labels) if label not in kept]
+        contracted = [axis for axis, label in enumerate(weights.labels) if label not in parallel]
         offsets = self.product(hlo.full_like(weights.value, self.zero), weights.value)
-        axes = [kept.index(label) for label in weights.labels if label in kept]
-        return result - hlo.broadcast(hlo.reduce_sum(offsets, summed), result.shape, axes)
+        axes = [parallel.index(label) for label in weights.labels if label in parallel]
+        return result - hlo.broadcast(hlo.reduce_sum(offsets, contracted), result.shape, axes)
 
 
 def dot_instruction(

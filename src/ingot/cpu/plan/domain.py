@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ingot import hlo
-from ingot.cpu.index import Position, reshaped
-from ingot.cpu.plan.kernel import Kernel, Level
-from ingot.cpu.sources import Source, reduced_position, shifted
+from ingot.codegen.index import Position, reshaped
+from ingot.codegen.kernels.kernel import Kernel, Level
+from ingot.codegen.sources import Source, reduced_position, shifted
 from ingot.hlo import Shape, Value, ops
 from ingot.hlo.sizes import Size, is_static
 
@@ -18,7 +18,7 @@ class Axis:
     """One loop of the nest."""
 
     size: Size
-    is_summed: bool = False
+    is_reduced: bool = False
     granule: int = 0
     """If not 0, strides hold only within blocks of this size, which does not divide the axis."""
     is_unrolled: bool = False
@@ -39,7 +39,7 @@ class Axis:
 
 
 class Domain:
-    """The kept axes come first. They reshape the results, and the others what is summed."""
+    """The parallel axes come first. They reshape the results, and the others what is summed."""
 
     def __init__(self, kernel: Kernel, axes: Sequence[Axis] | None = None) -> None:
         self.kernel, self.reductions = kernel, kernel.reductions
@@ -54,8 +54,8 @@ class Domain:
             axes = [Axis(size) for size in self.kept_shape if size != 1]
             axes += [Axis(size, True) for size in self.summed_shape if size != 1]
         self.axes = axes
-        self.kept = tuple(axis.size for axis in axes if not axis.is_summed)
-        self.summed = tuple(axis.size for axis in axes if axis.is_summed)
+        self.parallel = tuple(axis.size for axis in axes if not axis.is_reduced)
+        self.reduced = tuple(axis.size for axis in axes if axis.is_reduced)
 
     @staticmethod
     def value_of(root: Value) -> Value:
@@ -63,11 +63,11 @@ class Domain:
         return root.update if isinstance(root, ops.DynamicUpdateSlice) else root
 
     def outer(self, at: Position, shape: Shape) -> Position:
-        return reshaped(at[: len(self.kept)], self.kept, shape)
+        return reshaped(at[: len(self.parallel)], self.parallel, shape)
 
     def inner(self, at: Position, shape: Shape) -> Position:
-        summed = reshaped(at[len(self.kept) :], self.summed, self.summed_shape)
-        whole = reduced_position(self.reductions[0], self.outer(at, self.kept_shape), summed)
+        reduced = reshaped(at[len(self.parallel) :], self.reduced, self.summed_shape)
+        whole = reduced_position(self.reductions[0], self.outer(at, self.kept_shape), reduced)
         return reshaped(whole, self.reductions[0].inputs[0].shape, shape)
 
     def store(self, output: Value, at: Position) -> tuple[Source, Position]:

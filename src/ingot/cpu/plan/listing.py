@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ingot.cpu.ops import Tiled
-from ingot.cpu.plan.buffers import Storage
+from ingot.codegen.kernels.buffers import Storage
+from ingot.codegen.ops import Tiled
 from ingot.cpu.plan.steps import Plan, Step
 from ingot.hlo import Value
 from ingot.hlo.sizes import hint

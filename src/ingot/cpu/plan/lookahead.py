@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ingot.cpu.ops import Tiled
-from ingot.cpu.plan.kernel import Kernel
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.ops import Tiled
 from ingot.cpu.plan.loops import Loop
 from ingot.cpu.plan.tile import Tile
 from ingot.cpu.plan.traffic import Traffic
@@ -29,25 +29,27 @@ class Lookahead(NamedTuple):
 
 
 def lookaheads(
-    traffic: Traffic, tile: Tile, kept: Sequence[Loop], summed: Sequence[Loop]
+    traffic: Traffic, tile: Tile, parallel: Sequence[Loop], reduced: Sequence[Loop]
 ) -> Iterator[Lookahead]:
     """A contraction fetches its next panel of columns, and its next block of rows."""
-    if not traffic.is_contraction or tile.vector_axis not in traffic.kept:
+    if not traffic.is_contraction or tile.vector_axis not in traffic.parallel:
         return
     assert tile.vector_axis is not None
-    rows, columns = sorted(traffic.summed_loads, key=lambda side: tile.vector_axis in side.axes)
-    depth = math.prod(traffic.axes[loop.axis].size for loop in summed)
-    width = columns.strides[summed[-1].axis] or 0
+    rows, columns = sorted(traffic.reduced_loads, key=lambda side: tile.vector_axis in side.axes)
+    depth = math.prod(traffic.axes[loop.axis].size for loop in reduced)
+    width = columns.strides[reduced[-1].axis] or 0
     if not is_static(depth, width):
         return
     is_packed = 0 < width < tile.blocks[tile.vector_axis] + tile.lanes
-    inner = itertools.takewhile(lambda x: x.axis not in columns.axes or x.turns == 1, kept[::-1])
+    inner = itertools.takewhile(
+        lambda x: x.axis not in columns.axes or x.iterations == 1, parallel[::-1]
+    )
     reusing = tuple(loop for loop in inner if loop.axis not in columns.axes)[::-1]
     has_next = columns.elements >= 2 * width * depth and columns.footprint >= _SMALLEST_PREFETCHED
-    if is_packed and has_next and any(loop.turns != 1 for loop in reusing):
+    if is_packed and has_next and any(loop.iterations != 1 for loop in reusing):
         yield Lookahead(columns.array, width * depth, reusing)
-    unrolled = [axis for axis in traffic.kept if tile.blocks[axis] > 1 and axis in rows.axes]
-    is_dense = [rows.strides[axis] for axis in (*unrolled, *traffic.summed)] == [depth, 1]
+    unrolled = [axis for axis in traffic.parallel if tile.blocks[axis] > 1 and axis in rows.axes]
+    is_dense = [rows.strides[axis] for axis in (*unrolled, *traffic.reduced)] == [depth, 1]
     if is_dense and rows.footprint >= _SMALLEST_PREFETCHED / 4:
         yield Lookahead(rows.array, tile.blocks[unrolled[0]] * depth)
 

@@ -32,7 +32,7 @@ class Stretch(NamedTuple):
     limit: Size | None = None
 
     @property
-    def turns(self) -> Size:
+    def iterations(self) -> Size:
         return self.stop - self.first
 
 
@@ -51,10 +51,10 @@ class Tail(NamedTuple):
 class Loop:
     axis: int
     block: int
-    turns: Size
+    iterations: Size
     stretches: tuple[Stretch, ...]
     tails: tuple[Tail, ...] = ()
-    """Together they are the last turn, if the block does not divide the axis."""
+    """Together they are the last iteration, if the block does not divide the axis."""
 
 
 def cut_into_loops(traffic: Traffic, tile: Tile) -> list[Loop]:
@@ -75,14 +75,16 @@ def cut_into_loops(traffic: Traffic, tile: Tile) -> list[Loop]:
 
 
 def in_chains(
-    summed: tuple[Loop, ...], accumulators: int, costs: Costs
+    reduced: tuple[Loop, ...], accumulators: int, costs: Costs
 ) -> tuple[tuple[Loop, ...], int]:
     """The loops and the chains with which a tile of few accumulators keeps its sums in flight."""
-    *outer, last = summed
-    if last.block > 1 or len(last.stretches) > 1 or not is_static(last.turns):
-        return summed, 1
-    chains = math.gcd(last.turns, power_of_two(max(costs.in_flight // accumulators, 1) + 1) // 2)
-    count = last.turns // chains
+    *outer, last = reduced
+    if last.block > 1 or len(last.stretches) > 1 or not is_static(last.iterations):
+        return reduced, 1
+    chains = math.gcd(
+        last.iterations, power_of_two(max(costs.in_flight // accumulators, 1) + 1) // 2
+    )
+    count = last.iterations // chains
     return (*outer, Loop(last.axis, chains, count, (Stretch(0, count, chains),))), chains
 
 
@@ -117,10 +119,10 @@ def _tails(traffic: Traffic, tile: Tile, number: int) -> tuple[Tail, ...]:
         return (Tail(start, *vectors, is_masked=True),)
     if axis.is_unrolled and block <= _LONGEST_GRANULE_IN_PIECES:
         return tuple(Tail(start + at, rest - at, 1) for at in range(block - 1))
-    if not traffic.is_contraction or axis.is_summed:
+    if not traffic.is_contraction or axis.is_reduced:
         return (Tail(start, rest, 1, block - 1),)
     # Each piece is another pass over the columns. Where they are large, any rest takes just one.
-    columns = (x for x in traffic.summed_loads if number not in x.axes)
+    columns = (x for x in traffic.reduced_loads if number not in x.axes)
     is_costly = any(at_most(_LARGE_COLUMNS, x.array.array_type.nbytes) for x in columns)
     if is_costly and block <= _MOST_TAILS:
         return tuple(Tail(axis.size - n, least(rest - n, n - rest) + 1, n) for n in range(1, block))

@@ -6,12 +6,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.cpu.costs import Costs
+from ingot.cpu.plan.affinity import cycles_to_move, sharing_order
 from ingot.cpu.plan.domain import Axis
 from ingot.cpu.plan.estimate import memory_cycles
-from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.lookahead import Lookahead, lookaheads
 from ingot.cpu.plan.loops import Loop, cut_into_loops
-from ingot.cpu.plan.ownership import cycles_to_move, sharing_order
 from ingot.cpu.plan.threads import share_out, task_count
 from ingot.cpu.plan.tile import Tile
 from ingot.cpu.plan.tile_search import choose_tile
@@ -39,8 +40,8 @@ _RUN_TIME_SHARES: list[Size] = [Symbol(f"share{number}", 1, 2, MOST).size for nu
 class Nest:
     traffic: Traffic
     tile: Tile
-    kept: tuple[Loop, ...]
-    summed: tuple[Loop, ...]
+    parallel: tuple[Loop, ...]
+    reduced: tuple[Loop, ...]
     shares: dict[Loop, Size]
     """Into how many parts loops are cut for threads. The first changes slowest between tasks.
 
@@ -50,6 +51,7 @@ class Nest:
     lookaheads: tuple[Lookahead, ...]
     wanted_tasks: Size
     threads: int
+    costs: Costs
 
     @property
     def tasks(self) -> int:
@@ -58,17 +60,21 @@ class Nest:
     @property
     def kind(self) -> str:
         return (
-            "contraction" if self.traffic.is_contraction else "reduction" if self.summed else "loop"
+            "contraction"
+            if self.traffic.is_contraction
+            else "reduction"
+            if self.reduced
+            else "loop"
         )
 
     def __str__(self) -> str:
         """Its loops as `size/block`, with `v` for lanes and `+` for sums."""
         axes = self.traffic.axes
         return " ".join(
-            f"{'+' * axes[x.axis].is_summed}{axes[x.axis].size}"
+            f"{'+' * axes[x.axis].is_reduced}{axes[x.axis].size}"
             + (f"/{x.block}" if x.block > 1 else "")
             + "v" * (x.axis == self.tile.vector_axis)
-            for x in self.kept + self.summed
+            for x in self.parallel + self.reduced
         )
 
 
@@ -91,11 +97,11 @@ def plan_nest(
         tile, cycles = choose_tile(traffic, target, is_rare)
     cycles = max(cycles, memory_cycles(traffic, tile, costs))
     loops = cut_into_loops(actual, tile)
-    order = _kept_order(traffic, tile, target)
-    kept = tuple(loops[axis] for axis in order)
-    summed = tuple(sorted(loops[len(order) :], key=lambda loop: loop.axis == tile.vector_axis))
+    order = _parallel_order(traffic, tile, target)
+    parallel = tuple(loops[axis] for axis in order)
+    reduced = tuple(sorted(loops[len(order) :], key=lambda loop: loop.axis == tile.vector_axis))
     shared = [loops[axis] for axis in sharing_order(traffic, order, spans)]
-    shared = [loop for loop in shared if loop.turns != 1] or shared
+    shared = [loop for loop in shared if loop.iterations != 1] or shared
     moving = cycles_to_move(traffic, shared[0].axis, spans, costs) if shared else 0
     work = scaled(cycles, math.prod(varying))
     if varying:
@@ -106,16 +112,19 @@ def plan_nest(
     else:
         is_shared = task_count(cycles - 2 * moving, threads, costs) > 1
         tasks = task_count(cycles, threads, costs) if is_shared else 1
-    outermost = next((loop for loop in kept if loop.turns != 1), None)
-    if traffic.is_contraction and next((x for x in shared if x.turns != 1), None) is not outermost:
+    outermost = next((loop for loop in parallel if loop.iterations != 1), None)
+    if (
+        traffic.is_contraction
+        and next((x for x in shared if x.iterations != 1), None) is not outermost
+    ):
         tasks = least(tasks, threads)  # Each task passes over all of the outer loop's operand.
     if varying:
         cut = dict(zip(shared, _RUN_TIME_SHARES)) if tasks != 1 else {}
     else:
-        shares = share_out([loop.turns for loop in shared], tasks, threads)
+        shares = share_out([loop.iterations for loop in shared], tasks, threads)
         cut = {loop: count for loop, count in zip(shared, shares) if count > 1}
-    fetched = tuple(lookaheads(actual, tile, kept, summed))
-    return Nest(actual, tile, kept, summed, cut, work, fetched, tasks, threads)
+    fetched = tuple(lookaheads(actual, tile, parallel, reduced))
+    return Nest(actual, tile, parallel, reduced, cut, work, fetched, tasks, threads, costs)
 
 
 def _planned_size(axis: Axis) -> int:
@@ -123,34 +132,34 @@ def _planned_size(axis: Axis) -> int:
 
     Where sums tend to be short, it must also be good at finishing them.
     """
-    return 160 if axis.is_summed and hint(axis.size) < 160 else 6720
+    return 160 if axis.is_reduced and hint(axis.size) < 160 else 6720
 
 
 def _for_any_size(shared: Sequence[Loop], traffic: Traffic, threads: int) -> list[Loop]:
     """The loops to share out. Large weights are split, since the rows may turn out to be few."""
-    weights = (x for x in traffic.summed_loads if is_static(x.array.size))
+    weights = (x for x in traffic.reduced_loads if is_static(x.array.size))
     large = {axis for x in weights if x.footprint >= _LARGE_SHARED_OPERAND for axis in x.axes}
 
     def splits_weights(loop: Loop) -> bool:
-        return traffic.is_contraction and loop.axis in large and at_most(threads, loop.turns)
+        return traffic.is_contraction and loop.axis in large and at_most(threads, loop.iterations)
 
-    ordered = sorted((x for x in shared if x.turns != 1), key=lambda x: not splits_weights(x))
-    is_enough = (is_static(x.turns) and x.turns % threads == 0 for x in ordered)
+    ordered = sorted((x for x in shared if x.iterations != 1), key=lambda x: not splits_weights(x))
+    is_enough = (is_static(x.iterations) and x.iterations % threads == 0 for x in ordered)
     return ordered[: next((at + 1 for at, enough in enumerate(is_enough) if enough), None)]
 
 
-def _kept_order(traffic: Traffic, tile: Tile, target: Target) -> list[int]:
+def _parallel_order(traffic: Traffic, tile: Tile, target: Target) -> list[int]:
     """Loops follow the output's layout, except that a contraction passes once over its larger side.
 
     The side with the vectors is read far more often, so it counts as larger once it overflows the
     second-level cache.
     """
-    kept = list(traffic.kept)
+    parallel = list(traffic.parallel)
     if not traffic.is_contraction:
-        return kept
-    sides = list(traffic.summed_loads)
+        return parallel
+    sides = list(traffic.reduced_loads)
     batch = math.prod(
-        traffic.axes[axis].size for axis in sides[0].axes & sides[1].axes if axis in kept
+        traffic.axes[axis].size for axis in sides[0].axes & sides[1].axes if axis in parallel
     )
 
     def weight(side: Access) -> float:
@@ -158,4 +167,4 @@ def _kept_order(traffic: Traffic, tile: Tile, target: Target) -> list[int]:
         return math.inf if overflows and tile.vector_axis in side.axes else side.footprint
 
     sides.sort(key=weight, reverse=True)
-    return sorted(kept, key=lambda axis: [axis not in side.axes for side in sides])
+    return sorted(parallel, key=lambda axis: [axis not in side.axes for side in sides])

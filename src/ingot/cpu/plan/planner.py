@@ -11,16 +11,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ingot import hlo, progress
-from ingot.cpu.index import dense_strides
-from ingot.cpu.ops import Tiled
-from ingot.cpu.plan.buffers import Buffers, Destination, Storage, assign_buffers, strides_within
-from ingot.cpu.plan.fusion import can_write_strided, fuse
-from ingot.cpu.plan.kernel import Kernel
+from ingot.codegen.index import dense_strides
+from ingot.codegen.kernels.buffers import (
+    Buffers,
+    Destination,
+    Storage,
+    assign_buffers,
+    strides_within,
+)
+from ingot.codegen.kernels.fusion import can_write_strided, fuse
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.kernels.merging import merge_kernels
+from ingot.codegen.kernels.schedule import schedule
+from ingot.codegen.ops import Tiled
+from ingot.cpu.plan.affinity import first_span
 from ingot.cpu.plan.lookahead import next_bands, next_weights
-from ingot.cpu.plan.merging import merge_kernels
 from ingot.cpu.plan.nest import plan_nest
-from ingot.cpu.plan.ownership import first_span
-from ingot.cpu.plan.schedule import schedule
 from ingot.cpu.plan.steps import Addressing, Plan, SharedNest, Step
 from ingot.cpu.plan.threads import band_tasks, is_serial_scatter
 from ingot.cpu.target import Target
@@ -29,7 +35,7 @@ from ingot.hlo.sizes import Symbol, hint
 from ingot.hlo.sizes.renaming import Renaming
 from ingot.hlo.value import map_sizes
 from ingot.passes.invariance import Stored
-from ingot.passes.loops import can_fail, most_turns
+from ingot.passes.loops import can_fail, most_iterations
 
 _ITERATIONS_ASSUMED = 100
 
@@ -141,7 +147,7 @@ class Planner:
         match op := kernel.op:
             case ops.While():
                 inner = setting.repeated(
-                    _ITERATIONS_ASSUMED if (n := most_turns(op)) is None else n
+                    _ITERATIONS_ASSUMED if (n := most_iterations(op)) is None else n
                 )
                 state = [Destination(number) for number in range(len(op.state))]
                 test = self.plan(op.condition, [Destination()], inner)

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ingot.cpu.plan.buffers import Buffers
-from ingot.cpu.plan.kernel import Kernel
+from ingot.codegen.kernels.buffers import Buffers
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.cpu.plan.affinity import UNSHARED, spans_after
 from ingot.cpu.plan.nest import Nest
-from ingot.cpu.plan.ownership import UNSHARED, spans_after
 from ingot.hlo import Shape, Value
 from ingot.hlo.sizes import Size, Symbol
 from ingot.lazy import cached_property
@@ -22,7 +22,7 @@ class Addressing(NamedTuple):
     ahead: Size = 0
     """If not 0, each vector that is read prompts a prefetch this many elements further on."""
     span: int | None = None
-    """If the array can change, how threads last shared it out. See `ownership.py`."""
+    """If the array can change, how threads last shared it out. See `affinity.py`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from ingot.codegen.ops import Tiled
 from ingot.cpu.costs import Costs
-from ingot.cpu.ops import Tiled
 from ingot.hlo import Value, ops
 from ingot.hlo.sizes import Size, greatest, hint, least
 
@@ -53,10 +53,10 @@ def is_serial_scatter(op: Value) -> bool:
     )
 
 
-def share_out(turns: Sequence[int], tasks: int, threads: int) -> list[int]:
+def share_out(iterations: Sequence[int], tasks: int, threads: int) -> list[int]:
     """Into how many parts to cut each loop. Later ones are cut only to even the threads' loads."""
-    shares, busy = [1] * len(turns), min(tasks, threads)
-    for number, count in enumerate(turns if tasks > 1 else ()):
+    shares, busy = [1] * len(iterations), min(tasks, threads)
+    for number, count in enumerate(iterations if tasks > 1 else ()):
         made = math.prod(shares)
         least = busy // math.gcd(made, busy)
         if count % least == 0 or (count >= least and made * count >= 8 * busy):

@@ -19,9 +19,9 @@ class Tile:
     vector_axis: int | None
     lanes: int
     folded_axis: int | None = None
-    """If lanes run along a sum, the kept axis whose results are gathered into one vector."""
+    """If lanes run along a sum, the parallel axis whose results are gathered into one vector."""
     chains: int = 1
-    """Among how many running results the terms of each sum are shared."""
+    """Among how many accumulators the terms of each sum are shared."""
 
     def copies(self, axis: int, extent: int | None = None) -> int:
         """How often the code is repeated to cover a block, or `extent` elements, of an axis."""

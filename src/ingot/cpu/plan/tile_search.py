@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ingot.cpu.llvm.interleaving import CHAINS, LONG_CHAIN
+from ingot.codegen.llvm.interleaving import CHAINS, LONG_CHAIN
 from ingot.cpu.plan.estimate import PAGE, distinct_share, estimate_cycles
 from ingot.cpu.plan.tile import MOST_VECTORS, Tile, power_of_two
 from ingot.cpu.plan.traffic import Traffic
@@ -46,11 +46,11 @@ def candidate_tiles(traffic: Traffic, target: Target, is_rare: bool) -> dict[Til
 class _Options:
     def __init__(self, traffic: Traffic, target: Target) -> None:
         self.traffic, self.target = traffic, target
-        self.axes, self.kept, self.summed = traffic.axes, traffic.kept, traffic.summed
+        self.axes, self.parallel, self.reduced = traffic.axes, traffic.parallel, traffic.reduced
         innermost = (
-            n for on, n in traffic.arithmetic.items() if on & {*self.summed} or not self.summed
+            n for on, n in traffic.arithmetic.items() if on & {*self.reduced} or not self.reduced
         )
-        self.body = max(traffic.combining, bool(self.summed)) + sum(innermost)
+        self.body = max(traffic.combining, bool(self.reduced)) + sum(innermost)
         """The instructions for one element in the innermost loop."""
 
     def shortest(self) -> Iterator[Tile]:
@@ -65,11 +65,11 @@ class _Options:
 
     def grown_from(self, shortest: Tile) -> Iterator[Tile]:
         """The plainest comes first."""
-        if not self.summed:
+        if not self.reduced:
             yield self._for_streaming(shortest)
             return
         for wider in self._widenings(shortest):
-            for taller in self._heightenings(wider, self.kept):
+            for taller in self._heightenings(wider, self.parallel):
                 yield self._with_sums_unrolled(taller)
 
     def _required(self, vector_axis: int | None, lanes: int) -> Tile:
@@ -86,9 +86,9 @@ class _Options:
 
     def _is_better_unrolled(self, number: int, vector_axis: int | None, copies: int) -> bool:
         axis = self.axes[number]
-        if axis.is_summed or axis.extent > _SHORT_AXIS or copies * axis.extent > 2 * _SHORT_AXIS:
+        if axis.is_reduced or axis.extent > _SHORT_AXIS or copies * axis.extent > 2 * _SHORT_AXIS:
             return False
-        if self.summed and not axis.granule and number <= (vector_axis or 0):
+        if self.reduced and not axis.granule and number <= (vector_axis or 0):
             return False  # It stays a choice, which `_heightenings` will offer.
         if vector_axis is None:
             return True
@@ -137,7 +137,7 @@ class _Options:
     def _widenings(self, tile: Tile) -> Iterator[Tile]:
         yield tile
         axis = tile.vector_axis
-        if axis is not None and axis in self.kept and not self.axes[axis].granule:
+        if axis is not None and axis in self.parallel and not self.axes[axis].granule:
             size = self.axes[axis].size
             counts = range(2, min(tile.copies(axis, size), MOST_VECTORS) + 1)
             yield from filter(
@@ -162,33 +162,33 @@ class _Options:
 
     def _only_adds_streams(self, tile: Tile, axis: int) -> bool:
         """Whether copies along `axis` would read vectors from more places at once, for no gain."""
-        loads = self.traffic.summed_loads
-        if tile.vector_axis is None or tile.vector_axis not in self.kept:
+        loads = self.traffic.reduced_loads
+        if tile.vector_axis is None or tile.vector_axis not in self.parallel:
             return False
         if self.traffic.is_contraction:
             return all(axis in side.axes for side in loads if tile.vector_axis in side.axes)
         can_widen = self.axes[tile.vector_axis].size >= MOST_VECTORS * tile.lanes
-        return can_widen and len(self.summed) == 1 and all(axis in load.axes for load in loads)
+        return can_widen and len(self.reduced) == 1 and all(axis in load.axes for load in loads)
 
     def _most_rows(self, axis: int) -> int:
         """Rows that lie a whole number of pages apart compete for one set of the first cache."""
-        sums = [self.axes[number] for number in self.summed]
+        sums = [self.axes[number] for number in self.reduced]
         is_long = any(x.is_estimate for x in sums) or math.prod(x.size for x in sums) > _FAR
         if self.axes[axis].is_estimate and is_long and not self.traffic.is_contraction:
             return _SHORT_AXIS  # The rows that are left over go one at a time.
         sets = (
             PAGE // math.gcd(PAGE, stride * access.array.dtype.itemsize)
-            for access in self.traffic.summed_loads
+            for access in self.traffic.reduced_loads
             if (stride := access.strides[axis])
         )
         return min(self.target.registers, _WAYS * min(sets, default=PAGE))
 
     def _fits(self, tile: Tile) -> bool:
-        """Whether the running results stay in registers, and the code stays short."""
-        copies = math.prod(map(tile.copies, self.kept))
+        """Whether the accumulators stay in registers, and the code stays short."""
+        copies = math.prod(map(tile.copies, self.parallel))
         if self.traffic.is_contraction:
             held = tile.copies(tile.vector_axis) if tile.vector_axis is not None else 1
-            sides = [side.axes.intersection(self.kept) for side in self.traffic.summed_loads]
+            sides = [side.axes.intersection(self.parallel) for side in self.traffic.reduced_loads]
             if all(tile.vector_axis in axes for axes in sides):  # The inner side's are all held.
                 inner = max(sides, key=lambda axes: sorted(axes, reverse=True))
                 held = math.prod(map(tile.copies, inner))
@@ -203,25 +203,27 @@ class _Options:
 
     def _adds_from_memory(self, tile: Tile) -> bool:
         """Whether each term goes straight into its sum, as in a vector times a matrix."""
-        return self.body <= 1 and len(self.summed) == 1 and tile.vector_axis in self.kept
+        return self.body <= 1 and len(self.reduced) == 1 and tile.vector_axis in self.parallel
 
     def _streams_panels(self, tile: Tile) -> bool:
         """Whether it is a vector times a large matrix. Two chains then cost nothing."""
-        if not self._adds_from_memory(tile) or len(self.traffic.summed_loads) != 2:
+        if not self._adds_from_memory(tile) or len(self.traffic.reduced_loads) != 2:
             return False
-        matrix = max(self.traffic.summed_loads, key=lambda load: load.footprint)
-        is_long = self.axes[self.summed[0]].size >= 256
+        matrix = max(self.traffic.reduced_loads, key=lambda load: load.footprint)
+        is_long = self.axes[self.reduced[0]].size >= 256
         return is_long and matrix.footprint > self.target.level2_bytes // 2
 
     def _with_sums_unrolled(self, tile: Tile) -> Tile:
         """Unroll short sums whole, and long ones until enough of them are in flight."""
-        results = math.prod(map(tile.copies, self.kept))
+        results = math.prod(map(tile.copies, self.parallel))
         length, terms = results * self.body, 1
         in_flight = self.target.costs.in_flight // (1 if self.body <= 2 else 2)
         in_flight *= 1 + self._streams_panels(tile)  # More chains also round less.
-        room = (self.target.registers // 2) // (results * self.traffic.accumulators)
-        wanted = max(1, min(in_flight // results, room, int(_UNROLLED_INSTRUCTIONS / 3 / length)))
-        for number in sorted(self.summed, key=lambda number: number == tile.vector_axis)[::-1]:
+        capacity = (self.target.registers // 2) // (results * self.traffic.accumulators)
+        wanted = max(
+            1, min(in_flight // results, capacity, int(_UNROLLED_INSTRUCTIONS / 3 / length))
+        )
+        for number in sorted(self.reduced, key=lambda number: number == tile.vector_axis)[::-1]:
             axis = self.axes[number]
             steps = tile.copies(number, axis.extent)
             if steps <= _SHORT_SUM and length * terms * steps <= _UNROLLED_INSTRUCTIONS:
@@ -234,19 +236,19 @@ class _Options:
                 tile = tile.with_block(number, min(tile.blocks[number] * steps, axis.size))
                 terms *= steps
             break
-        is_looped = any(tile.blocks[number] < self.axes[number].size for number in self.summed)
+        is_looped = any(tile.blocks[number] < self.axes[number].size for number in self.reduced)
         chains = min(wanted, terms if is_looped else -(-terms // 4))
         return replace(tile, folded_axis=self._folded_axis(tile), chains=chains)
 
     def _would_spill(self, tile: Tile) -> bool:
         """Where a contraction's unrolled windows overlap, what they share is held in registers."""
-        shares = (distinct_share(self.traffic, x, tile) for x in self.traffic.summed_loads)
+        shares = (distinct_share(self.traffic, x, tile) for x in self.traffic.reduced_loads)
         return self.traffic.is_contraction and min(shares) < 1
 
     def _folded_axis(self, tile: Tile) -> int | None:
-        if not self.kept or tile.vector_axis not in self.summed:
+        if not self.parallel or tile.vector_axis not in self.reduced:
             return None
-        rows = self.kept[-1]
+        rows = self.parallel[-1]
         return (
             rows
             if 4 <= tile.blocks[rows] <= tile.lanes and not self.axes[rows].is_unrolled

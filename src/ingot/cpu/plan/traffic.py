@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ingot import hlo
-from ingot.cpu.elementwise import elementwise_cost
-from ingot.cpu.index import (
+from ingot.codegen.elementwise import elementwise_cost
+from ingot.codegen.index import (
     Division,
     Guard,
     Index,
+    InductionVariable,
     Loaded,
     Position,
-    Variable,
     dense_strides,
     offset_of,
 )
-from ingot.cpu.ops import PRODUCTS, Mix, WordProducts
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.ops import PRODUCTS, Mix, WordProducts
+from ingot.codegen.sources import sources
 from ingot.cpu.plan.domain import Axis, Domain
-from ingot.cpu.plan.kernel import Kernel
-from ingot.cpu.sources import sources
 from ingot.hlo import Computation, Shape, Value, ops
 from ingot.hlo.sizes import Size, at_most, exact_quotient, hint, is_static
 from ingot.lazy import cached_property
@@ -57,29 +57,29 @@ class Traffic:
     arithmetic: dict[Axes, float]
     """Instructions for each element, grouped by the axes on which their results depend."""
     combining: float = 0
-    """The instructions that add one element to the running results of all the reductions."""
+    """The instructions that add one element to the accumulators of all the reductions."""
     accumulators: int = 0
     itemsize: int = 4
     temporaries: int = 0
     """The vector registers that a product needs on its way into a sum."""
 
     @cached_property
-    def kept(self) -> range:
-        return range(sum(not axis.is_summed for axis in self.axes))
+    def parallel(self) -> range:
+        return range(sum(not axis.is_reduced for axis in self.axes))
 
     @cached_property
-    def summed(self) -> range:
-        return range(len(self.kept), len(self.axes))
+    def reduced(self) -> range:
+        return range(len(self.parallel), len(self.axes))
 
     @cached_property
-    def summed_loads(self) -> list[Access]:
-        return [x for x in self.accesses if not x.is_store and not x.axes.isdisjoint(self.summed)]
+    def reduced_loads(self) -> list[Access]:
+        return [x for x in self.accesses if not x.is_store and not x.axes.isdisjoint(self.reduced)]
 
     @cached_property
     def is_contraction(self) -> bool:
-        """Whether the sums read two arrays that are each reused along some kept axis."""
-        sides = self.summed_loads
-        return len(sides) == 2 and not any(side.axes.issuperset(self.kept) for side in sides)
+        """Whether the sums read two arrays that are each reused along some parallel axis."""
+        sides = self.reduced_loads
+        return len(sides) == 2 and not any(side.axes.issuperset(self.parallel) for side in sides)
 
     def touched_bytes(self, access: Access) -> int:
         elements = math.prod(self.axes[axis].size for axis in access.axes)
@@ -128,7 +128,7 @@ class _Tracer:
 
     domain: Domain
     strides: Mapping[Value, Shape]
-    axis_of: dict[Variable, int] = field(default_factory=dict)
+    axis_of: dict[InductionVariable, int] = field(default_factory=dict)
     seen: dict[tuple[Value, Position], Axes] = field(default_factory=dict)
     offsets: dict[tuple[Value, Index, bool], None] = field(default_factory=dict)
     """Each load and store: the array, the offset, and whether it is a store."""
@@ -139,7 +139,7 @@ class _Tracer:
     arithmetic: dict[Axes, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.fine: list[Variable] = []
+        self.fine: list[InductionVariable] = []
         at = tuple(self._counter(number, axis) for number, axis in enumerate(self.domain.axes))
         for reduction in self.domain.reductions:
             for operand in reduction.inputs:
@@ -154,8 +154,8 @@ class _Tracer:
 
     def _counter(self, number: int, axis: Axis) -> Index:
         step = axis.extent
-        fine = Variable(0, step - 1)
-        coarse = Variable(0, (axis.size - 1) // step if axis.granule else 0)
+        fine = InductionVariable(0, step - 1)
+        coarse = InductionVariable(0, (axis.size - 1) // step if axis.granule else 0)
         self.axis_of[fine] = self.axis_of[coarse] = number
         self.fine.append(fine)
         return Index.of(coarse) * step + Index.of(fine)
@@ -232,7 +232,10 @@ class _Tracer:
 
     def _strides(self, index: Index) -> list[int | None]:
         irregular = {
-            x for atom in index.terms if not isinstance(atom, Variable) for x in atom.variables
+            x
+            for atom in index.terms
+            if not isinstance(atom, InductionVariable)
+            for x in atom.variables
         }
         strides: list[int | None] = [
             None if x in irregular else index.terms.get(x, 0) for x in self.fine
@@ -241,7 +244,7 @@ class _Tracer:
             strides[axis] = strides[axis] or None
         return strides
 
-    def _edges(self, fine: Variable) -> frozenset[int]:
+    def _edges(self, fine: InductionVariable) -> frozenset[int]:
         """Where each bound starts or stops holding for sure, as the axis's counter grows."""
         edges = set()
         for bound in self.bounds:
@@ -255,7 +258,7 @@ class _Tracer:
 
     def _joins_the_last(self, number: int, table: Sequence[Sequence[int | None]]) -> bool:
         pair = self.domain.axes[number - 1 : number + 1]
-        if pair[0].is_summed != pair[1].is_summed or any(axis.granule for axis in pair):
+        if pair[0].is_reduced != pair[1].is_reduced or any(axis.granule for axis in pair):
             return False
         divided = (atom.dividend for atom in _atoms(self._indices) if isinstance(atom, Division))
         return not {number - 1, number} & (self.unrolled | self._axes(divided)) and all(
@@ -270,7 +273,7 @@ class _Tracer:
         innermost: list[int] = []
         for number, axis in enumerate(self.domain.axes):
             if number and self._joins_the_last(number, table):
-                axes[-1] = Axis(axes[-1].size * axis.size, axis.is_summed)
+                axes[-1] = Axis(axes[-1].size * axis.size, axis.is_reduced)
                 innermost[-1] = number
             else:
                 edges = frozenset() if axis.granule else self._edges(self.fine[number])

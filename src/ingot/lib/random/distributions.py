@@ -75,8 +75,8 @@ def truncated_normal(stream: Stream, shape: Shape, dtype: DType) -> Value:
     lanes = _lanes(dtype)
 
     def draw(places: Value) -> list[Value]:
-        def attempt(turn: Value, found: Value, *kept: Value) -> list[Value]:
-            words = stream.blocks(places * (lanes * WORDS_RESERVED // 4) + turn)
+        def attempt(iteration: Value, found: Value, *kept: Value) -> list[Value]:
+            words = stream.blocks(places * (lanes * WORDS_RESERVED // 4) + iteration)
             for candidate in _normals(words, dtype):
                 # A rejected candidate lands in the first free lane, where the next replaces it.
                 kept = tuple(
@@ -84,7 +84,7 @@ def truncated_normal(stream: Stream, shape: Shape, dtype: DType) -> Value:
                     for lane, old in enumerate(kept)
                 )
                 found += (abs(candidate) < 2).astype(s32)
-            return [turn + 1, found, *kept]
+            return [iteration + 1, found, *kept]
 
         empty = [hlo.full(places.shape, 0, dtype)] * lanes
         start = hlo.constant(0, u64), hlo.full(places.shape, 0, s32), *empty

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from ingot.cpu.llvm.code import Module
-from ingot.cpu.llvm.record import Local, Record, each, return_if
-from ingot.cpu.llvm.register import Register
+from ingot.codegen.llvm.code import Module
+from ingot.codegen.llvm.record import Local, Record, each, return_if
+from ingot.codegen.llvm.register import Register
 from ingot.hlo.types import s32, s64, u8
 from ingot.runtime.memory import BLOCKS_FROM
 from ingot.runtime.native.cpython import (
@@ -17,7 +17,7 @@ from ingot.runtime.native.cpython import (
     Descriptor,
     PythonCode,
 )
-from ingot.runtime.native.records import Port
+from ingot.runtime.native.records import ArrayRecord
 
 _FOREIGN_ORDER = ord(">" if sys.byteorder == "little" else "<")
 
@@ -27,7 +27,7 @@ def emit_accepts(module: Module) -> Register:
     code = PythonCode(module, [None, None], s64)
     executable, objects = code.parameters
     plan, array_type = code.plan_of(executable), code.process["array_type"]
-    ports = Record(code, Port, plan["arguments"])
+    ports = Record(code, ArrayRecord, plan["arguments"])
     with each(code, plan["argument_count"]) as position:
         port, array = ports.at(position), Record(code, Array, code.item(objects, position))
         return_if(code, array["type"].ne(array_type), 0)
@@ -67,7 +67,7 @@ def emit_take_block(module: Module) -> Register:
 def emit_new_result(module: Module) -> Register:
     """`new_result(port, sizes)`: an array of that type and shape, with arbitrary contents."""
     code = PythonCode(module, [None, None])
-    port, sizes = Record(code, Port, code.parameters[0]), code.parameters[1]
+    port, sizes = Record(code, ArrayRecord, code.parameters[0]), code.parameters[1]
     size = _bytes(code, port, sizes)
     block, data, flags = Local(code, code.null), Local(code, code.null), Local(code, 0)
     is_large = size >= BLOCKS_FROM
@@ -101,7 +101,7 @@ def emit_trimmed(module: Module) -> Register:
     It is a copy if the result would otherwise keep far more memory alive than it shows.
     """
     code = PythonCode(module, [None] * 3)
-    port, array = (Record(code, *pair) for pair in zip((Port, Array), code.parameters))
+    port, array = (Record(code, *pair) for pair in zip((ArrayRecord, Array), code.parameters))
     sizes, held = code.parameters[2], _bytes(code, port, array["sizes"])
     stride = Local(code, port["itemsize"])
     with each(code, port["rank"]) as number:

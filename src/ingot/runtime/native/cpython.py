@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import Structure, c_char, c_int32, c_int64, c_void_p
 
-from ingot.cpu.llvm.code import Code, Module
-from ingot.cpu.llvm.record import Record, return_if
-from ingot.cpu.llvm.register import Register, type_text
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.record import Record, return_if
+from ingot.codegen.llvm.register import Register, type_text
 from ingot.hlo.types import DType
-from ingot.runtime.native.records import Plan, Process
+from ingot.runtime.native.records import CallRecord, Process
 
 _HEAD = (("references", c_int64), ("type", c_void_p))
 
@@ -94,7 +94,7 @@ class PythonCode(TableCode):
         return Record(self, Slotted, owner)["native"]
 
     def plan_of(self, executable: Register) -> Record:
-        return Record(self, Plan, self.data_of(self.native_slot(executable)))
+        return Record(self, CallRecord, self.data_of(self.native_slot(executable)))
 
     def hold(self, value: Register) -> Register:
         self.run("Py_IncRef", value)

@@ -6,9 +6,9 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ingot.cpu.llvm.code import Code
-from ingot.cpu.llvm.record import Record
-from ingot.cpu.llvm.register import Register
+from ingot.codegen.llvm.code import Code
+from ingot.codegen.llvm.record import Record
+from ingot.codegen.llvm.register import Register
 from ingot.hlo.types import s32, s64
 from ingot.runtime.native.records import Status
 

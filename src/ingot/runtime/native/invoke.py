@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ingot.codegen.llvm.code import Module
+from ingot.codegen.llvm.record import Local, Record, each, forever
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.abi import ALIGNMENT, CANCELLED, STATUS_BYTES
-from ingot.cpu.llvm.code import Module
-from ingot.cpu.llvm.record import Local, Record, each, forever
-from ingot.cpu.llvm.register import Register
 from ingot.hlo.types import s32, s64
 from ingot.runtime.native.arrays import emit_take_block
 from ingot.runtime.native.cpython import PythonCode

@@ -33,7 +33,7 @@ class Binding(Structure):
     )
 
 
-class Port(Structure):
+class ArrayRecord(Structure):
     """The type of an argument or a result. A size that varies is negative."""
 
     _fields_ = (
@@ -51,7 +51,7 @@ class Prepared(Structure):
     _fields_ = (("addresses", c_void_p), ("version", c_int64))
 
 
-class Plan(Structure):
+class CallRecord(Structure):
     """Everything that is needed to call one executable."""
 
     _fields_ = (

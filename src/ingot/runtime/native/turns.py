@@ -11,9 +11,9 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ingot.cpu.llvm.code import Module
-from ingot.cpu.llvm.record import Local, Record, each, forever, return_if
-from ingot.cpu.llvm.register import Register
+from ingot.codegen.llvm.code import Module
+from ingot.codegen.llvm.record import Local, Record, each, forever, return_if
+from ingot.codegen.llvm.register import Register
 from ingot.hlo.types import pred, s32, s64
 from ingot.runtime.native.cpython import PythonCode
 from ingot.runtime.native.interrupts import interruptible, pass_on_interrupt

@@ -5,16 +5,16 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 
-from ingot.cpu.llvm.code import Module
-from ingot.cpu.llvm.machine import object_code
-from ingot.cpu.llvm.record import Local, Record, each, return_if
-from ingot.cpu.llvm.register import Register
+from ingot.codegen.llvm.code import Module
+from ingot.codegen.llvm.machine import object_code
+from ingot.codegen.llvm.record import Local, Record, each, return_if
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.target import Target
 from ingot.hlo.types import s32, s64
 from ingot.runtime.native.arrays import emit_accepts, emit_new_result, emit_trimmed
 from ingot.runtime.native.cpython import Array, PythonCode
 from ingot.runtime.native.invoke import emit_invoke
-from ingot.runtime.native.records import Needs, Port
+from ingot.runtime.native.records import ArrayRecord, Needs
 from ingot.runtime.native.turns import export_in_turn
 
 
@@ -67,7 +67,7 @@ def _emit_produce(module: Module, invoke: Register) -> Register:
         """Put in the answer what `make` gives for each position, its port and its sizes."""
         own = Local(code, sizes.value)
         with each(code, count) as position:
-            port = Record(code, Port, plan["results"]).at(position)
+            port = Record(code, ArrayRecord, plan["results"]).at(position)
             array = code.checked(make(position, port.address, own.value), answer)
             own.value = code.offset(own.value, port["rank"], s64)
             code.set_item(made, position, array)

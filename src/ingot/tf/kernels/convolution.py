@@ -11,7 +11,7 @@ from ingot.errors import Error
 from ingot.hlo import Shape, Value, Window
 from ingot.lib import convolution
 from ingot.tf.kernels.operands import require_rank, require_shape, size_array
-from ingot.tf.kernels.windows import Ints, Layout, read_sizes, sliding_window
+from ingot.tf.kernels.windows import DataFormat, Ints, read_sizes, sliding_window
 from ingot.tf.registry import Attributes, Sizes, kernel
 
 
@@ -25,8 +25,8 @@ class _Geometry(Attributes):
     is_depthwise: ClassVar[bool] = False
 
     @property
-    def layout(self) -> Layout:
-        return Layout.of(self.data_format)
+    def layout(self) -> DataFormat:
+        return DataFormat.of(self.data_format)
 
     def convolve(self, image: Value, filters: Value) -> Value:
         grouped, window, groups, shape = self._plan(image.shape, filters.shape)

@@ -12,7 +12,7 @@ from ingot.lib.precision import widen
 from ingot.lib.resampling import along
 from ingot.tf.context import Context
 from ingot.tf.kernels.operands import has_elements, require_rank, require_shape
-from ingot.tf.kernels.windows import Layout
+from ingot.tf.kernels.windows import DataFormat
 from ingot.tf.registry import kernel
 
 
@@ -23,7 +23,7 @@ class _Channels:
         if x.rank not in (4, 5):
             raise Error(f"the input must have rank 4 or 5, but is {x.type}")
         self._image = x
-        self._axis = 1 if Layout.of(data_format).channel_axis == 1 else x.rank - 1
+        self._axis = 1 if DataFormat.of(data_format).channel_axis == 1 else x.rank - 1
         self._others = hlo.other_axes(x.rank, [self._axis])
         self.population = math.prod(hlo.pick(x.shape, self._others))
         for name, vector in vectors.items():

@@ -15,7 +15,7 @@ from ingot.lib.precision import widen
 from ingot.tf.context import Context
 from ingot.tf.kernels.index_checks import check_each, is_within
 from ingot.tf.kernels.operands import require_shape
-from ingot.tf.kernels.windows import Ints, Layout, read_sizes, sliding_window
+from ingot.tf.kernels.windows import DataFormat, Ints, read_sizes, sliding_window
 from ingot.tf.registry import Attributes, Const, Sizes, kernel
 
 _LONG_WINDOW = 1024
@@ -31,7 +31,7 @@ class _Pool(Attributes):
     data_format: str = "NHWC"
 
     def window(self, shape: Shape) -> Window:
-        layout = Layout.of(self.data_format)
+        layout = DataFormat.of(self.data_format)
         if len(shape) != layout.rank:
             raise Error(f"the input must have rank {layout.rank}, but has the shape {list(shape)}")
         taps, steps = layout.steps("ksize", self.ksize), layout.steps("strides", self.strides)
@@ -88,7 +88,7 @@ def _max_over_channels(x: Value, ksize: Ints, strides: Ints, axis: int) -> Value
 
 @kernel("MaxPool")
 def max_pool(x: Value, *, pool: _Pool) -> Value:
-    axis = Layout.of(pool.data_format).channel_axis
+    axis = DataFormat.of(pool.data_format).channel_axis
     if x.rank == len(pool.ksize) == len(pool.strides) == 4 and pool.ksize[axis] > 1:
         return _max_over_channels(x, pool.ksize, pool.strides, axis)
     return _maximum(x, pool.window(x.shape))

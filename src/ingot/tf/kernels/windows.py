@@ -32,19 +32,19 @@ def read_sizes(what: str, sizes: np.ndarray, count: int, least: int = 0) -> Shap
 
 
 @dataclass(frozen=True)
-class Layout:
+class DataFormat:
     """Where an image keeps its channels. The batch is always first."""
 
     rank: int
     channel_axis: int
 
     @staticmethod
-    def of(data_format: str) -> Layout:
+    def of(data_format: str) -> DataFormat:
         if data_format == "NCHW_VECT_C":
             raise UnsupportedError("the data format NCHW_VECT_C is only for GPUs")
         if data_format not in ("NHWC", "NCHW", "NDHWC", "NCDHW"):
             raise Error(f"{data_format!r} is not a data format")
-        return Layout(len(data_format), data_format.index("C"))
+        return DataFormat(len(data_format), data_format.index("C"))
 
     @property
     def spatial_axes(self) -> Shape:
@@ -97,7 +97,7 @@ class Layout:
         )
 
 
-NHWC = Layout.of("NHWC")
+NHWC = DataFormat.of("NHWC")
 
 
 def sliding_window(

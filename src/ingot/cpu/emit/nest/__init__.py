@@ -1,4 +1,4 @@
-"""Writes a nest kernel: tiles of vectors over the kept axes, each summed over the other axes.
+"""Writes a nest kernel: tiles of vectors over the parallel axes, each summed over the other axes.
 
 Elementwise loops, transposes, reductions, pooling, matrix products and convolutions are all this
 one nest. They differ only in their expressions and in the tile that the planner picks.
@@ -6,16 +6,16 @@ one nest. They differ only in their expressions and in the tile that the planner
 
 from __future__ import annotations
 
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.emit.expression import Expression
 from ingot.cpu.emit.memory import Array
 from ingot.cpu.emit.nest.grid import Grid, Spans
 from ingot.cpu.emit.nest.outputs import store_results
-from ingot.cpu.emit.nest.strips import write_in_stages
-from ingot.cpu.emit.nest.sums import Summer
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.plan.kernel import Kernel
+from ingot.cpu.emit.nest.strips import write_in_segments
+from ingot.cpu.emit.nest.sums import Accumulator
+from ingot.cpu.plan.fission import STRIP_ITERATIONS, handed_on
 from ingot.cpu.plan.nest import Nest
-from ingot.cpu.plan.stages import STRIP_TURNS, handed_on
 from ingot.hlo.sizes import hint
 
 
@@ -30,14 +30,18 @@ def emit_nest(
 
     def write_tile(spans: Spans) -> None:
         if kernel.reductions:
-            store_results(grid, spans, *Summer(grid).sum_tile(spans))
+            store_results(grid, spans, *Accumulator(grid).sum_tile(spans))
         else:
-            positions = grid.positions(spans, grid.kept_axes)
+            positions = grid.positions(spans, grid.parallel_axes)
             store_results(grid, spans, positions, [{} for _ in positions])
 
-    if nest.kept and hint(nest.kept[-1].turns) >= STRIP_TURNS and (stages := handed_on(kernel)):
+    if (
+        nest.parallel
+        and hint(nest.parallel[-1].iterations) >= STRIP_ITERATIONS
+        and (segments := handed_on(kernel))
+    ):
         grid.for_each(
-            nest.kept[:-1], lambda spans: write_in_stages(grid, spans, stages, write_tile)
+            nest.parallel[:-1], lambda spans: write_in_segments(grid, spans, segments, write_tile)
         )
     else:
-        grid.for_each(nest.kept, write_tile)
+        grid.for_each(nest.parallel, write_tile)

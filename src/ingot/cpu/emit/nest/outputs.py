@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ingot.codegen.index import Index, InductionVariable, Position
+from ingot.codegen.kernels.kernel import Level
+from ingot.codegen.llvm.interleaving import interleaved
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.emit.nest.grid import Grid, Span, Spans
-from ingot.cpu.index import Index, Position, Variable
-from ingot.cpu.llvm.interleaving import interleaved
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.plan.kernel import Level
 from ingot.hlo import Value
 
 Given = dict[Value, Register]
@@ -52,13 +52,13 @@ def _store(
 
 def _axis_to_roll(grid: Grid, spans: Spans, copies: int) -> int | None:
     """The axis along which a long epilogue runs as a loop, to keep the code short."""
-    if not grid.summed_axes or grid.tile.folded_axis is not None:
+    if not grid.reduction_axes or grid.tile.folded_axis is not None:
         return None
     arithmetic, axes = grid.nest.traffic.arithmetic, grid.domain.axes
-    length = sum(count for on, count in arithmetic.items() if on.isdisjoint(grid.summed_axes))
+    length = sum(count for on, count in arithmetic.items() if on.isdisjoint(grid.reduction_axes))
     if copies * length <= _LONGEST_UNROLLED_EPILOGUE:
         return None
-    rows = [x for x in grid.kept_axes if x != grid.tile.vector_axis and spans[x].extent > 1]
+    rows = [x for x in grid.parallel_axes if x != grid.tile.vector_axis and spans[x].extent > 1]
     free = [x for x in rows if not axes[x].is_unrolled and not axes[x].granule]
     return max(free, key=lambda axis: spans[axis].extent, default=None)
 
@@ -74,15 +74,20 @@ def _store_in_a_loop(
         for places, results in zip(slots, row):
             for op, result in results.items():
                 code.store(code.offset(places[op], number * pitch), result)
-    with code.loop(extent) as (turn, _):
+    with code.loop(extent) as (iteration, _):
         reloaded = [
             {
-                op: code.load(code.offset(places[op], turn * pitch), x.dtype, x.lanes)
+                op: code.load(code.offset(places[op], iteration * pitch), x.dtype, x.lanes)
                 for op, x in results.items()
             }
             for places, results in zip(slots, rows[0])
         ]
-        one_row = spans | {axis: Span(start + Index.of(Variable(0, extent - 1, turn)), 1)}
+        one_row = spans | {
+            axis: Span(start + Index.of(InductionVariable(0, extent - 1, iteration)), 1)
+        }
         _store(
-            grid, _outputs(grid, are_inner=False), grid.positions(one_row, grid.kept_axes), reloaded
+            grid,
+            _outputs(grid, are_inner=False),
+            grid.positions(one_row, grid.parallel_axes),
+            reloaded,
         )

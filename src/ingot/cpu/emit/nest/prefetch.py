@@ -7,13 +7,13 @@ import math
 import operator
 from typing import NamedTuple
 
+from ingot.codegen.index import ZERO, Position, dense_strides, offset_of
+from ingot.codegen.llvm.register import Register
+from ingot.codegen.sources import through_views
 from ingot.cpu.abi import ALIGNMENT
 from ingot.cpu.emit.nest.grid import Grid, Spans
-from ingot.cpu.index import ZERO, Position, dense_strides, offset_of
-from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.lookahead import Lookahead
 from ingot.cpu.plan.loops import Loop
-from ingot.cpu.sources import through_views
 from ingot.hlo import s64
 from ingot.hlo.sizes import is_static
 
@@ -34,9 +34,11 @@ class Prefetches(NamedTuple):
     def write(self, spans: Spans) -> None:
         """Fetch the share of the terms in `spans`."""
         grid, code = self.grid, self.grid.code
-        sizes = tuple(grid.domain.axes[loop.axis].size for loop in grid.nest.summed)
-        done = offset_of(tuple(spans[x.axis].start for x in grid.nest.summed), dense_strides(sizes))
-        terms = math.prod(spans[loop.axis].extent for loop in grid.nest.summed)
+        sizes = tuple(grid.domain.axes[loop.axis].size for loop in grid.nest.reduced)
+        done = offset_of(
+            tuple(spans[x.axis].start for x in grid.nest.reduced), dense_strides(sizes)
+        )
+        terms = math.prod(spans[loop.axis].extent for loop in grid.nest.reduced)
         count = min(math.ceil(terms * self.lines_a_term), _MOST_PREFETCHES_AN_ITERATION)
         address = code.offset(self.start, grid.values.indices.value(done) * self.pace)
         for number in range(count):
@@ -49,7 +51,7 @@ def prefetches_of(
     """A tile fetches the part of the next panel that its rows are of the task's rows."""
     code, (operand, panel, reusing) = grid.code, lookahead
     product = grid.domain.reductions[0].inputs[0]
-    at = grid.domain.inner(corner + (ZERO,) * len(grid.summed_axes), product.shape)
+    at = grid.domain.inner(corner + (ZERO,) * len(grid.reduction_axes), product.shape)
     factors = (through_views(factor, at) for factor in product.operands)
     position = next((x.position for x in factors if x.array is operand), None)
     if position is None or operand not in grid.values.arrays:
@@ -65,7 +67,7 @@ def prefetches_of(
         total *= stop - first
     fewest = math.prod(_fewest_rows(grid, loop) for loop in reusing)
     rows = math.prod(spans[loop.axis].extent for loop in reusing)
-    depth = math.prod(grid.domain.axes[loop.axis].size for loop in grid.nest.summed)
+    depth = math.prod(grid.domain.axes[loop.axis].size for loop in grid.nest.reduced)
     each_row = code.constant(size << _FRACTION_BITS, s64) / code.maximum(total, fewest)
     pace = (each_row * rows / depth + (1 << _FRACTION_BITS) - 1) >> _FRACTION_BITS
     start = code.offset(start, before * each_row >> _FRACTION_BITS)
@@ -93,7 +95,7 @@ def _past_the_last_panel(
     assert weights is not None
     ends = [
         grid.values.indices.value(spans[loop.axis].start + loop.block) >= _own_rows(grid, loop)[1]
-        for loop in grid.nest.kept
+        for loop in grid.nest.parallel
         if loop not in reusing
     ]
     # Each thread begins with an equal run of the tasks.

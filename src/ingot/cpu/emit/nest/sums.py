@@ -1,20 +1,20 @@
-"""Runs a tile's reductions over the summed axes, with their running results in registers."""
+"""Runs a tile's reductions over the reduction axes, with their accumulators in registers."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TypeVar
 
+from ingot.codegen.index import Index, Lane, Position
+from ingot.codegen.kernels.kernel import reduction_behind
+from ingot.codegen.llvm.interleaving import CHAINS, interleaved
+from ingot.codegen.llvm.register import Register
+from ingot.codegen.ops import PRODUCTS
 from ingot.cpu.emit.expression import apply, literal
 from ingot.cpu.emit.nest.grid import Grid, Spans, State, lane_in
 from ingot.cpu.emit.nest.outputs import Given, store_terms
 from ingot.cpu.emit.nest.prefetch import prefetches_of
 from ingot.cpu.emit.products import add_product
-from ingot.cpu.index import Index, Lane, Position
-from ingot.cpu.llvm.interleaving import CHAINS, interleaved
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.ops import PRODUCTS
-from ingot.cpu.plan.kernel import reduction_behind
 from ingot.cpu.plan.loops import in_chains
 from ingot.cpu.plan.tile import power_of_two
 from ingot.hlo import ops
@@ -25,25 +25,25 @@ Results = list[Register]
 """One register for each result of each of the kernel's reductions."""
 
 
-class Summer:
+class Accumulator:
     def __init__(self, grid: Grid) -> None:
         self.grid, self.code, self.values = grid, grid.code, grid.values
         self.reductions = grid.domain.reductions
 
     def sum_tile(self, spans: Spans) -> tuple[list[Position], list[Given]]:
         """The positions of a tile's finished sums, and the sums at each."""
-        positions = self.grid.positions(spans, self.grid.kept_axes)
+        positions = self.grid.positions(spans, self.grid.parallel_axes)
         sums = self._run(spans, positions)
-        if self.grid.lanes_are_summed:
+        if self.grid.lanes_are_reduced:
             positions, sums = self._fold_lanes(spans, positions, sums)
         return positions, [self._finished(results) for results in sums]
 
     def _run(self, spans: Spans, positions: list[Position]) -> list[Results]:
-        grid, summed, chains = self.grid, self.grid.nest.summed, self.grid.tile.chains
+        grid, reduced, chains = self.grid, self.grid.nest.reduced, self.grid.tile.chains
         if grid.nest.lookaheads and chains == 1:  # Its last rows may be few.
-            summed, chains = in_chains(summed, len(positions), self.code.target.costs)
+            reduced, chains = in_chains(reduced, len(positions), grid.nest.costs)
         firsts = [x for op in self.reductions for x in self._starting_values(op)]
-        across = grid.tile.lanes if grid.lanes_are_summed else 1
+        across = grid.tile.lanes if grid.lanes_are_reduced else 1
         widths = [lane.width if (lane := lane_in(at)) else across for at in positions]
         state = [self.code.splat(x, n) for n in widths for _ in range(chains) for x in firsts]
 
@@ -54,9 +54,9 @@ class Summer:
             for prefetches in filter(None, ahead):
                 prefetches.write(inner)
             terms = [
-                (number * chains + step % chains, kept + term, lane_in(term))
-                for step, term in enumerate(grid.positions(inner, grid.summed_axes))
-                for number, kept in enumerate(positions)
+                (number * chains + step % chains, parallel + term, lane_in(term))
+                for step, term in enumerate(grid.positions(inner, grid.reduction_axes))
+                for number, parallel in enumerate(positions)
             ]
             for group in _chunks(terms, len(positions) * max(CHAINS // len(positions), 1)):
                 for slot, at, lane in interleaved(self.code, group):
@@ -64,7 +64,7 @@ class Summer:
                 store_terms(grid, [at for _, at, _ in group])
             return [x for results in running for x in results]
 
-        running = _chunks(grid.walk(summed, spans, state, add_terms), len(firsts))
+        running = _chunks(grid.walk(reduced, spans, state, add_terms), len(firsts))
         return [self._fold_chains(partials) for partials in _chunks(running, chains)]
 
     def _starting_values(self, op: ops.Reduce) -> Results:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ingot.codegen.index import Position
+from ingot.codegen.llvm.code import Code
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.emit.expression import apply
 from ingot.cpu.emit.frame import Task
 from ingot.cpu.emit.rows import index_of
-from ingot.cpu.index import Position
-from ingot.cpu.llvm.code import Code
-from ingot.cpu.llvm.register import Register
 from ingot.hlo import Value, ops, s64, with_item
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ingot.codegen.index import ZERO, Index, Lane, Position
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.emit.frame import Task
 from ingot.cpu.emit.rows import in_vectors, index_of
 from ingot.cpu.emit.sorting.keys import KeyOrder
-from ingot.cpu.emit.sorting.records import Layout, Records
-from ingot.cpu.index import ZERO, Index, Lane, Position
-from ingot.cpu.llvm.register import Register
+from ingot.cpu.emit.sorting.records import RecordFormat, Records
 from ingot.hlo import Value, ops, pred, with_item
 
 
@@ -26,7 +26,7 @@ class KeyedRow:
     def length(self) -> int:
         return self.inputs[0].shape[self.axis]
 
-    def scratch(self, layout: Layout) -> Records:
+    def scratch(self, layout: RecordFormat) -> Records:
         return Records(layout, self.task.arena.take(layout.nbytes)())
 
     def elements(self, index: Index, lanes: int) -> list[Register]:

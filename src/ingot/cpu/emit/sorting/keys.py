@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from ingot.cpu.elementwise import total_order_key
+from ingot.codegen.elementwise import total_order_key
+from ingot.codegen.instruction_set import InstructionSet
+from ingot.codegen.llvm.register import Register
+from ingot.codegen.math.conversion import widen
 from ingot.cpu.emit.expression import apply
 from ingot.cpu.emit.sorting.network import Record
-from ingot.cpu.emit.sorting.records import Layout
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.math.conversion import widen
-from ingot.cpu.target import Target
+from ingot.cpu.emit.sorting.records import RecordFormat
 from ingot.hlo import Computation, DType, Kind, Value, ops, s32, s64
 
 
@@ -51,10 +51,10 @@ class KeyOrder:
     def rank_dtype(self) -> DType:
         return s64 if self.key.root.dtype.bits == 64 else s32
 
-    def layout(self, target: Target, count: int) -> Layout:
+    def layout(self, target: InstructionSet, count: int) -> RecordFormat:
         if not self.keeps_places:
-            return Layout.of(target, self.rank_dtype, 1, count)
-        return Layout.of(target, s64, 1 if self.rank_dtype is s32 else 2, count)
+            return RecordFormat.of(target, self.rank_dtype, 1, count)
+        return RecordFormat.of(target, s64, 1 if self.rank_dtype is s32 else 2, count)
 
     def rank(self, elements: Sequence[Register]) -> Register:
         code = elements[0].code

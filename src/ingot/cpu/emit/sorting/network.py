@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from ingot.cpu.llvm.register import Register
+from ingot.codegen.llvm.register import Register
 
 Record: TypeAlias = list[Register]
 """One register for each column, the most significant first."""

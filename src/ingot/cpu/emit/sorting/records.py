@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from ingot.codegen.instruction_set import InstructionSet
+from ingot.codegen.llvm.code import Code
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.abi import round_up
 from ingot.cpu.emit.sorting import network
 from ingot.cpu.emit.sorting.network import Record
-from ingot.cpu.llvm.code import Code
-from ingot.cpu.llvm.register import Register
 from ingot.cpu.plan.tile import power_of_two
-from ingot.cpu.target import Target
 from ingot.hlo import DType, s64
 from ingot.hlo.sizes import hint, is_static, symbols_in
 
@@ -20,7 +20,7 @@ _LONG = 1 << 14
 
 
 @dataclass(frozen=True)
-class Layout:
+class RecordFormat:
     """Records are sorted in whole blocks, so the last is filled up with the greatest record."""
 
     dtype: DType
@@ -32,15 +32,15 @@ class Layout:
     """The records in one array. Each column is a run of that many integers."""
 
     @staticmethod
-    def of(target: Target, dtype: DType, columns: int, count: int) -> Layout:
+    def of(target: InstructionSet, dtype: DType, columns: int, count: int) -> RecordFormat:
         """The best for sorting `count` records."""
         vectors = 8 if hint(count) >= _LONG and target.registers >= 32 * columns else 4
         lanes = target.lanes(dtype)
         if is_static(count):
             lanes = min(lanes, max(power_of_two(count) // vectors, 1))
-        return Layout(dtype, columns, lanes, vectors, 0).holding(count)
+        return RecordFormat(dtype, columns, lanes, vectors, 0).holding(count)
 
-    def holding(self, count: int) -> Layout:
+    def holding(self, count: int) -> RecordFormat:
         """With room for `count` records in whole blocks, and a block more."""
         return replace(self, capacity=self.whole_blocks(count) + self.block)
 
@@ -62,7 +62,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Records:
-    layout: Layout
+    layout: RecordFormat
     pointer: Register
 
     def after(self, count: Register | int) -> Records:

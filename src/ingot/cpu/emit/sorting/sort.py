@@ -6,6 +6,9 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from ingot.codegen.index import ZERO, Index
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.llvm.register import Register
 from ingot.cpu.emit.frame import Frame, Task
 from ingot.cpu.emit.memory import Array
 from ingot.cpu.emit.rows import each_row, index_of
@@ -13,9 +16,6 @@ from ingot.cpu.emit.sorting.comparing import sort_by_comparing
 from ingot.cpu.emit.sorting.keyed import KeyedRow
 from ingot.cpu.emit.sorting.keys import KeyOrder
 from ingot.cpu.emit.sorting.records import Records
-from ingot.cpu.index import ZERO, Index
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.threads import task_count
 from ingot.hlo import ArrayType, ops, u8, with_item
 from ingot.hlo.sizes import at_most, hint, is_static, least, scaled
@@ -46,7 +46,7 @@ def emit_sort(frame: Frame, kernel: Kernel) -> None:
     if order and rows == 1 and parts > 1:
         _sort_in_parts(frame, kernel, op, order, parts)
         return
-    tasks = least(task_count(cycles, frame.threads, frame.code.target.costs), rows)
+    tasks = least(task_count(cycles, frame.threads, frame.unit.planner.target.costs), rows)
 
     def write(task: Task) -> None:
         with each_row(task, shape, op.dimension, tasks) as row:

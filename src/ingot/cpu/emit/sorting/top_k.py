@@ -12,16 +12,16 @@ import functools
 import math
 
 from ingot import hlo
+from ingot.codegen.index import Index, Lane
+from ingot.codegen.kernels.kernel import Kernel
+from ingot.codegen.llvm.register import Register
+from ingot.codegen.math.integer import shift_right_logical
 from ingot.cpu.emit.frame import Frame, Task
 from ingot.cpu.emit.rows import each_row, index_of
 from ingot.cpu.emit.sorting.keyed import KeyedRow
 from ingot.cpu.emit.sorting.keys import KeyOrder
 from ingot.cpu.emit.sorting.records import Records
 from ingot.cpu.emit.sorting.sort import sorting_cycles
-from ingot.cpu.index import Index, Lane
-from ingot.cpu.llvm.register import Register
-from ingot.cpu.math.integer import shift_right_logical
-from ingot.cpu.plan.kernel import Kernel
 from ingot.cpu.plan.threads import task_count
 from ingot.hlo import ArrayType, Kind, ops, pred, s64, u16
 from ingot.hlo.sizes import hint, is_static, least, scaled
@@ -52,7 +52,7 @@ def emit_top_k(frame: Frame, kernel: Kernel) -> None:
     if is_filtered:
         row_cycles = hint(length) / 6 + sorting_cycles(4 * k + 32)
     cycles = scaled(hint(rows) * row_cycles, x.size)
-    tasks = least(task_count(cycles, frame.threads, frame.code.target.costs), rows)
+    tasks = least(task_count(cycles, frame.threads, frame.unit.planner.target.costs), rows)
 
     def write(task: Task) -> None:
         with each_row(task, x.shape, axis, tasks) as row:
@@ -146,12 +146,14 @@ class _Filter:
         code, order = self.code, self.row.order
         with code.loop(self.vectors) as (vector, _):
             worst = code.constant(~self.least_rank, self.dtype, _LANES)
-            with code.repeat([vector, worst]) as turn:
-                chunk, best = turn
+            with code.repeat([vector, worst]) as iteration:
+                chunk, best = iteration
                 leaders = code.load(self._leaders_of(chunk), self.dtype, _LANES)
-                turn.update([chunk + self.vectors, code.minimum(best, leaders)])
-                turn.repeat_if(chunk + self.vectors < self.chunks)
-            self.records.after(vector * _LANES).store(order.record(turn[1], code.constant(0, s64)))
+                iteration.update([chunk + self.vectors, code.minimum(best, leaders)])
+                iteration.repeat_if(chunk + self.vectors < self.chunks)
+            self.records.after(vector * _LANES).store(
+                order.record(iteration[1], code.constant(0, s64))
+            )
         return order.rank_in(self._sorted(self.vectors * _LANES).after(self.k - 1).load())
 
     def _promising_chunks(self, bound: Register) -> tuple[Register, Register]:
@@ -199,15 +201,15 @@ class _Filter:
         code, row = self.code, self.row
         with code.loop(hit_count, [code.constant(0, s64)]) as (number, count):
             first, mask = (code.load(code.offset(hits, 2 * number + at, s64), s64) for at in (0, 1))
-            with code.repeat([count[0], mask]) as turn:
-                at, left = turn
+            with code.repeat([count[0], mask]) as iteration:
+                at, left = iteration
                 place = first + code.pure_call(
                     "llvm.cttz.i64", s64, 1, left, code.constant(True, pred)
                 )
                 self.records.after(at).store(
                     row.order.record(row.ranks(index_of(place, row.length)), place)
                 )
-                turn.update([at + 1, left & (left - 1)])
-                turn.repeat_if((left & (left - 1)).ne(0))
-            count.update([turn[0]])
+                iteration.update([at + 1, left & (left - 1)])
+                iteration.repeat_if((left & (left - 1)).ne(0))
+            count.update([iteration[0]])
         return count[0]

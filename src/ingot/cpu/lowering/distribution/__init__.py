@@ -1,7 +1,7 @@
 """Loop distribution: keeps in a counted loop only its recurrences, and vectorises the rest.
 
 An op that is in no cycle of dependences can be worked out for all iterations at once, with one
-iteration in each lane. A scan over tiny arrays so falls into a sequence of stages: array code, a
+iteration in each lane. A scan over tiny arrays so falls into a sequence of phases: array code, a
 loop, more array code, and so on. Every op still computes what it did.
 """
 
@@ -11,10 +11,10 @@ from collections.abc import Iterable
 
 from ingot import hlo
 from ingot.cpu.lowering.distribution.dependences import Dependences
-from ingot.cpu.lowering.distribution.stages import choose_stages, crossing, is_sequential
+from ingot.cpu.lowering.distribution.phases import choose_phases, crossing, is_sequential
 from ingot.cpu.target import Target
 from ingot.hlo import Computation, Value, ops, post_order
-from ingot.passes.loops import exact_turns
+from ingot.passes.loops import trip_count
 from ingot.passes.rewriting import inherit_origin
 from ingot.passes.widening import widened, with_lanes
 
@@ -27,12 +27,12 @@ def distribute(computation: Computation, target: Target) -> Computation:
             op = op.with_computations(lambda inner: distribute(inner, target))
         if not isinstance(op, ops.While) or op.has_effect or op.symbols or op.body.free_symbols:
             return op
-        iterations = exact_turns(op) if isinstance(op.body.root, ops.Tuple) else None
+        iterations = trip_count(op) if isinstance(op.body.root, ops.Tuple) else None
         if not isinstance(iterations, int) or iterations < _FEWEST_ITERATIONS:
             return op
         graph = Dependences(op, iterations)
-        stages = choose_stages(graph, target)
-        return inherit_origin(_Writer(graph, stages).results(), op) if stages else op
+        phases = choose_phases(graph, target)
+        return inherit_origin(_Writer(graph, phases).results(), op) if phases else op
 
     return computation.transform(change)
 
@@ -40,8 +40,8 @@ def distribute(computation: Computation, target: Target) -> Computation:
 class _Writer:
     """Values lie at their iteration's place: its number, from the end in a reverse scan."""
 
-    def __init__(self, graph: Dependences, stages: dict[Value, int]) -> None:
-        self.graph, self.stages, self.count = graph, stages, graph.iterations
+    def __init__(self, graph: Dependences, phases: dict[Value, int]) -> None:
+        self.graph, self.phases, self.count = graph, phases, graph.iterations
         loop, steps = graph.loop, [step for _, step in graph.stacks.values()]
         self.step = -1 if sum(steps) + sum(x.step for x in graph.loads.values()) < 0 else 1
         self.captured = dict(zip(loop.body.parameters[len(loop.state) :], loop.captures))
@@ -53,12 +53,12 @@ class _Writer:
 
     def results(self) -> Value:
         graph, loop = self.graph, self.graph.loop
-        leaving = crossing(graph, self.stages) | {stack.row for stack in graph.stacks.values()}
+        leaving = crossing(graph, self.phases) | {stack.row for stack in graph.stacks.values()}
         members: dict[int, list[Value]] = {}
-        for op in filter(self.stages.__contains__, loop.body.ops):
-            members.setdefault(self.stages[op], []).append(op)
-        for stage in sorted(filter(is_sequential, members)):
-            self._add_loop(members[stage], [op for op in members[stage] if op in leaving])
+        for op in filter(self.phases.__contains__, loop.body.ops):
+            members.setdefault(self.phases[op], []).append(op)
+        for phase in sorted(filter(is_sequential, members)):
+            self._add_loop(members[phase], [op for op in members[phase] if op in leaving])
         self.last |= self._counters(hlo.constant(self.count, hlo.s64))
         for number, (row, step) in graph.stacks.items():
             stack = self._in_order(self._stack_of(row), step).reshape(loop.state[number].shape)

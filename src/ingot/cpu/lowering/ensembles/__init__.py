@@ -10,15 +10,15 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 
 from ingot import hlo
+from ingot.codegen.elementwise import elementwise_cost
+from ingot.codegen.ops import Cut, Tiled
 from ingot.cpu.abi import round_up
-from ingot.cpu.elementwise import elementwise_cost
 from ingot.cpu.lowering.ensembles.members import Members, find_members, is_input
-from ingot.cpu.ops import Cut, Tiled
 from ingot.cpu.target import Target
 from ingot.hlo import ArrayType, Computation, Value, ops, post_order, with_item
 from ingot.hlo.sizes import ceil_divide
 from ingot.passes.axis_labels import resized_attributes
-from ingot.passes.loops import exact_turns, most_turns
+from ingot.passes.loops import most_iterations, trip_count
 from ingot.passes.rewriting import inherit_origin
 from ingot.passes.widening import widened, with_lanes
 
@@ -50,7 +50,7 @@ def band_ensembles(computation: Computation, target: Target, threads: int) -> Co
 def _may_be_an_ensemble(loop: ops.While) -> bool:
     if loop.has_effect or any(x.free_symbols for x in loop.computations):
         return False
-    iterations = most_turns(loop)
+    iterations = most_iterations(loop)
     return iterations is None or iterations >= _FEWEST_ITERATIONS
 
 
@@ -69,7 +69,7 @@ def _height(loop: ops.While, members: Members, target: Target, threads: int) -> 
         (x.array_type.nbytes for x in loop.body.ops if isinstance(x, ops.Elementwise)), default=1
     )
     height = target.level1_bytes * total // (_COPIES_OF_THE_STATE * largest)
-    height = max(height if exact_turns(loop) else 0, _VECTORS_IN_A_BAND * lanes)
+    height = max(height if trip_count(loop) else 0, _VECTORS_IN_A_BAND * lanes)
     bands = round_up(ceil_divide(total, height), threads)
     return min(round_up(ceil_divide(total, bands), lanes), total)
 
@@ -81,7 +81,7 @@ def _instructions(loop: ops.While, target: Target) -> int:
             count += _instructions(op, target)
         elif isinstance(op, ops.Elementwise):
             count += elementwise_cost(op) * op.size / target.lanes(op.operands[-1].dtype)
-    return int(count * (most_turns(loop) or _ITERATIONS_ASSUMED))
+    return int(count * (most_iterations(loop) or _ITERATIONS_ASSUMED))
 
 
 def _in_bands(

@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from ingot import hlo
-from ingot.cpu.elementwise import elementwise_cost
+from ingot.codegen.elementwise import elementwise_cost
 from ingot.cpu.target import Target
 from ingot.hlo import ArrayType, Computation, Value, ops
 from ingot.hlo.types import leaf_types

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ingot import hlo
+from ingot.codegen.ops import Cut, Tiled
 from ingot.cpu.lowering.tiling.bands import Band, operand_bands, sliding_of
-from ingot.cpu.ops import Cut, Tiled
 from ingot.hlo import ArrayType, Computation, Value, ops, with_item
 from ingot.hlo.sizes import Size, at_most, greatest, is_static
 from ingot.passes.axis_labels import resized_attributes

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ingot.codegen.ops import Cut
 from ingot.cpu.abi import round_up
 from ingot.cpu.lowering.tiling.bands import Band, operand_bands
 from ingot.cpu.lowering.tiling.costs import Workload, best_height
 from ingot.cpu.lowering.tiling.graph import Bands, Graph, degree
-from ingot.cpu.ops import Cut
 from ingot.hlo import Shape, Value
 from ingot.hlo.sizes import (
     Size,

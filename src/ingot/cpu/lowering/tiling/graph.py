@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Iterator
 
 from ingot import hlo
-from ingot.cpu.elementwise import elementwise_cost
+from ingot.codegen.elementwise import elementwise_cost
+from ingot.codegen.kernels.kernel import is_short_reduction
 from ingot.cpu.lowering.reduction import scan_axis
 from ingot.cpu.lowering.tiling.bands import Band, operand_bands
-from ingot.cpu.plan.kernel import is_short_reduction
 from ingot.cpu.target import Target
 from ingot.hlo import ArrayType, Value, ops
 from ingot.hlo.sizes import (

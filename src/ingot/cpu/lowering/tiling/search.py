@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Set
 
-from ingot.cpu.elementwise import elementwise_cost
+from ingot.codegen.elementwise import elementwise_cost
+from ingot.codegen.ops import Cut
 from ingot.cpu.lowering.tiling.bands import Band
 from ingot.cpu.lowering.tiling.costs import Workload
 from ingot.cpu.lowering.tiling.cuts import Region, cut_around_a_product, cut_evenly, cut_raggedly
@@ -17,7 +18,6 @@ from ingot.cpu.lowering.tiling.graph import (
     outgrows_its_operands,
 )
 from ingot.cpu.lowering.tiling.workloads import workload_of
-from ingot.cpu.ops import Cut
 from ingot.hlo import ArrayType, Value, ops
 from ingot.hlo.sizes import (
     Size,

@@ -15,7 +15,7 @@ _INSTRUCTIONS_PER_TRANSFORMED_VECTOR = 5
 _CLEAR_GAIN = 0.8
 
 
-class Form(NamedTuple):
+class Scheme(NamedTuple):
     outputs: Shape
     """The size of a tile of the result."""
     cycles: float
@@ -35,7 +35,7 @@ def _is_eligible(op: ops.Convolution) -> bool:
     return is_plain and is_float and only_grows
 
 
-def winograd_form(op: ops.Convolution, is_fixed: bool, target: Target) -> Form | None:
+def winograd_form(op: ops.Convolution, is_fixed: bool, target: Target) -> Scheme | None:
     """The best tile, if any is clearly quicker than the direct convolution."""
     window, (_, kernel, result) = op.window, op.orders
     if op.rhs.symbols or not all(at_most(1, size) for size in op.shape):
@@ -57,7 +57,7 @@ def winograd_form(op: ops.Convolution, is_fixed: bool, target: Target) -> Form |
         streaming = matrices * inputs * outputs * 4 / target.costs.memory
         return max(arithmetic, streaming) + min(arithmetic, streaming) / 3
 
-    def form(products: int) -> Form:
+    def form(products: int) -> Scheme:
         tile = tuple(
             1 if taps == 1 else min(products - taps + 1, n) for taps, n in zip(window.size, places)
         )
@@ -66,7 +66,9 @@ def winograd_form(op: ops.Convolution, is_fixed: bool, target: Target) -> Form |
         transformed = tiles * sum(vectors) + (0 if is_fixed else inputs * vectors[1])
         transforming = points * transformed * _INSTRUCTIONS_PER_TRANSFORMED_VECTOR / rate
         cycles = product_cycles(tiles, points) + transforming
-        return Form(tile, cycles + 1500, points / math.prod(tile), points / math.prod(window.size))
+        return Scheme(
+            tile, cycles + 1500, points / math.prod(tile), points / math.prod(window.size)
+        )
 
     best = min(map(form, counts), key=lambda form: form.cycles)
     is_known = all(m + taps - 1 in POINTS for m, taps in zip(best.outputs, window.size))

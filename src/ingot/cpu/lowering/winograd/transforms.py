@@ -12,7 +12,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from ingot import hlo
-from ingot.cpu.ops import Mix, Patches
+from ingot.codegen.ops import Mix, Patches
 from ingot.hlo import Shape, Value, Window
 from ingot.passes.invariance import Stored
 

@@ -1,0 +1,1 @@
+"""What any back end needs: indices, fusion, buffers, LLVM IR and math functions."""

@@ -1,0 +1,1 @@
+"""Groups ops into kernels, orders those, and gives their arrays memory."""
