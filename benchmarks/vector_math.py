@@ -19,7 +19,7 @@ from ingot.hlo.types import ArrayType, f32, f64
 from ingot.lib import special
 from ingot.runtime.options import Options
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "helpers"))
 from vector_loops import sample, ulp_errors
 
 UNARY = "exp log tanh erf sin cos logistic expm1 log1p tan sinh cosh asin acos asinh acosh atanh"

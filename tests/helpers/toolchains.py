@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 BARE_CPP = ["-std=c++11", "-fno-exceptions", "-fno-rtti"]
 
