@@ -9,7 +9,7 @@ from running import compiled
 
 import ingot
 from ingot import hlo
-from ingot.cpu.emit import launch
+from ingot.cpu.plan import planner
 
 WIDE = [large.wide_sum, large.wide_concat, large.wide_pack, large.wide_split]
 LARGE = [large.chain, large.layers, *WIDE, large.many_variables, large.many_asserts, large.switched]
@@ -60,8 +60,8 @@ def test_a_chain_of_reshapes_and_transposes_takes_linear_work():
 
 
 def test_kernels_that_differ_only_in_a_count_share_a_plan(monkeypatch):
-    plans, plan_nest = [], launch.plan_nest
-    monkeypatch.setattr(launch, "plan_nest", lambda *given: plans.append(1) or plan_nest(*given))
+    plans, plan_nest = [], planner.plan_nest
+    monkeypatch.setattr(planner, "plan_nest", lambda *given: plans.append(1) or plan_nest(*given))
 
     def count_plans(counts):
         plans.clear()
