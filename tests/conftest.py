@@ -1,9 +1,13 @@
 import os
+import signal
 
 import pytest
 
 # TensorFlow turns oneDNN on by CPU. Its own kernels are the oracle, and are the same everywhere.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+
+# A shell starts background jobs with Ctrl-C ignored, and some tests end their loops with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
