@@ -20,6 +20,8 @@ _SUFFIXES = (".keras", ".h5", ".hdf5")
 _SUFFIX_BY_START = {b"PK\x03\x04": ".keras", b"\x89HDF": ".h5"}
 _OLDEST_KERAS = (3, 16)
 """The safe mode of some older ones lets a model run code, or read other files."""
+_LIBRARIES = ("keras.", "keras_hub.", "tensorflow_text.")
+"""They register layers of their own on import, which do not keep a model from the cache."""
 _INSTALL = f"pip install tensorflow 'keras>={_OLDEST_KERAS[0]}.{_OLDEST_KERAS[1]}'"
 _EXPORT = (
     "if you trust it, load it with the Keras that wrote it, which for Keras 2 is tf_keras; then"
@@ -45,7 +47,7 @@ def _has_custom_objects() -> bool:
         return False
     scope = keras.src.backend.common.global_state.get_global_attribute("custom_objects_scope_dict")
     objects = {**keras.saving.get_custom_objects(), **(scope or {})}.values()
-    return not all(re.match(r"keras(_hub)?\.", getattr(x, "__module__", "")) for x in objects)
+    return not all(getattr(x, "__module__", "").startswith(_LIBRARIES) for x in objects)
 
 
 @contextmanager
