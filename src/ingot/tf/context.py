@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from ingot import hlo
@@ -14,7 +11,7 @@ from ingot.hlo.sizes import is_static, presume_at_most
 from ingot.tf.graph.nodes import Node
 from ingot.tf.graph.translator import Translator
 from ingot.tf.registry import Supplied
-from ingot.tf.values import Function, Variable
+from ingot.tf.values import EdgeValue, Function, HostFunction, Variable
 
 
 class Context(Supplied):
@@ -80,15 +77,15 @@ class Context(Supplied):
         key = self.translator.store.add_node_state(self.node.key, initial)
         return self.translator.variable(key)
 
-    def call(self, function: Function, *arguments: Any) -> list[Any]:
+    def call(self, function: Function, *arguments: EdgeValue) -> list[EdgeValue]:
         """Translate a function of the graph's library in place, and return its results."""
         return self.translator.call(function, arguments)
 
-    def plain(self, *inputs: Any) -> Any:
+    def plain(self, *inputs: EdgeValue) -> EdgeValue:
         """From an overload, run the op's ordinary kernel on other inputs."""
         return self.translator.invoke(self.node, self.node.kernel, inputs)
 
-    def on_host(self, function: Callable[..., Any], *inputs: Any) -> list[Any]:
+    def on_host(self, function: HostFunction, *inputs: EdgeValue) -> list[EdgeValue]:
         """Run `function` in each call, on the arrays of `inputs`, which are values or `Host`s.
 
         It returns a sequence of arrays. Those of objects come back as `Host`s, and the others as

@@ -9,7 +9,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from ingot.tf.graph.builder import Unstructured
 from ingot.tf.graph.evaluator import Evaluator
 from ingot.tf.graph.nodes import Node, element_type
 from ingot.tf.host import deferred
-from ingot.tf.values import ABSENT, Aggregate, Host, describe
+from ingot.tf.values import ABSENT, Aggregate, EdgeValue, Host, describe
 
 Index = int | Value
 """An index or a length that varies is a scalar, even if it is a symbolic size."""
@@ -55,7 +54,7 @@ def _is_alike(item: Value, type: ArrayType) -> bool:
     return item.dtype is type.dtype and hlo.same_shape(item.shape, type.shape)
 
 
-def _is_ragged(translator: Evaluator, item: Any) -> bool:
+def _is_ragged(translator: Evaluator, item: EdgeValue) -> bool:
     """Whether its first size is found within the loops that are being traced."""
     builder = translator.builder
     if not isinstance(item, Value) or not item.rank or not builder.traces:
@@ -106,11 +105,13 @@ class TensorList(Aggregate):
         """The form that can take `index`, if there is one."""
         return (None if isinstance(index, int) else self.packed()) or self
 
-    def get(self, translator: Evaluator, index: Index, shape: tensors.Shape = None) -> Any:
+    def get(self, translator: Evaluator, index: Index, shape: tensors.Shape = None) -> EdgeValue:
         self.require_inside(translator, index)
         return self.packed_or_loose(translator, index)._get(translator, index, shape)
 
-    def set(self, translator: Evaluator, index: Index, item: Any, grow: bool = False) -> TensorList:
+    def set(
+        self, translator: Evaluator, index: Index, item: EdgeValue, grow: bool = False
+    ) -> TensorList:
         if grow:
             require(translator, index >= 0, "index ", index, " is negative")
         else:
@@ -118,14 +119,16 @@ class TensorList(Aggregate):
         self._require_fit(item)
         return self.packed_or_loose(translator, index)._set(translator, index, item, grow)
 
-    def push(self, translator: Evaluator, item: Any) -> TensorList:
+    def push(self, translator: Evaluator, item: EdgeValue) -> TensorList:
         if self.limit is not None:
             message = "the list is full, at its limit of ", self.limit, " elements"
             require(translator, self.length < as_index(translator, self.limit), *message)
         self._require_fit(item)
         return self._set(translator, self.length, item, grow=True)
 
-    def pop(self, translator: Evaluator, shape: tensors.Shape = None) -> tuple[TensorList, Any]:
+    def pop(
+        self, translator: Evaluator, shape: tensors.Shape = None
+    ) -> tuple[TensorList, EdgeValue]:
         require(translator, self.length > 0, "the list is empty")
         last = self.length - 1
         return self._shortened(last), self._get(translator, last, shape)
@@ -135,26 +138,28 @@ class TensorList(Aggregate):
         require(translator, is_inside, "index ", index, " is not in [0, ", self.length, ")")
 
     @abstractmethod
-    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> Any:
+    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> EdgeValue:
         """The elements along a new first axis. `shape` adds to what is known of theirs."""
 
     @abstractmethod
-    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> Any: ...
+    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> EdgeValue: ...
 
     @abstractmethod
-    def _set(self, translator: Evaluator, index: Index, item: Any, grow: bool) -> TensorList: ...
+    def _set(
+        self, translator: Evaluator, index: Index, item: EdgeValue, grow: bool
+    ) -> TensorList: ...
 
     @abstractmethod
     def _shortened(self, length: Index) -> TensorList: ...
 
-    def _require_fit(self, item: Any) -> None:
+    def _require_fit(self, item: EdgeValue) -> None:
         if self.dtype == tensors.VARIANT or not isinstance(item, Value):
             return
         if item.dtype.numpy != self.dtype:
             raise Error(f"a list of {self.dtype} cannot hold {describe(item)}")
         merge_shapes(self.element_shape, item.shape)
 
-    def zeros(self, *shapes: tensors.Shape) -> Any:
+    def zeros(self, *shapes: tensors.Shape) -> EdgeValue:
         """An element that was never set, given what else is known of its shape."""
         if self.dtype == tensors.VARIANT:
             return ABSENT
@@ -172,13 +177,13 @@ class TensorList(Aggregate):
 
 @dataclass(frozen=True, eq=False)
 class LooseList(TensorList):
-    items: tuple[Any, ...]
+    items: tuple[EdgeValue, ...]
     """None stands for an element that was never set."""
 
     def components(self) -> Iterable[object]:
         return self.items
 
-    def with_items(self, items: Sequence[Any]) -> LooseList:
+    def with_items(self, items: Sequence[EdgeValue]) -> LooseList:
         return replace(self, items=tuple(items), length=len(items))
 
     def loose(self, translator: Evaluator) -> LooseList:
@@ -202,7 +207,7 @@ class LooseList(TensorList):
                 packed = replace(packed, buffer=packed.with_row(index, item))
         return packed
 
-    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> Any:
+    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> EdgeValue:
         items = self.filled_in(translator, shape)
         if self.dtype == tensors.STRING and not items:
             return Host.of(np.empty((0, *self.zeros(shape).shape), object))
@@ -215,7 +220,7 @@ class LooseList(TensorList):
             raise Error(f"elements of different shapes cannot be stacked: {shapes}")
         return hlo.stack(items)
 
-    def filled_in(self, translator: Evaluator, shape: tensors.Shape = None) -> list[Any]:
+    def filled_in(self, translator: Evaluator, shape: tensors.Shape = None) -> list[EdgeValue]:
         """The elements, with zeros for those that were never set."""
         items = [deferred.computed(translator, item) for item in self.items]
         if all(item is not None for item in items):
@@ -223,13 +228,13 @@ class LooseList(TensorList):
         zeros = self.zeros(shape, *(item.shape for item in items if isinstance(item, Value | Host)))
         return [zeros if item is None else item for item in items]
 
-    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> Any:
+    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> EdgeValue:
         item = self.items[known_index(translator, index)]
         if item is not None:
             return item
         return self.zeros(shape, *(x.shape for x in self.items if isinstance(x, Value)))
 
-    def _set(self, translator: Evaluator, index: Index, item: Any, grow: bool) -> TensorList:
+    def _set(self, translator: Evaluator, index: Index, item: EdgeValue, grow: bool) -> TensorList:
         at = known_index(translator, index)
         gap = unset_items(at - len(self.items))
         return self.with_items((*self.items[:at], *gap, item, *self.items[at + 1 :]))
@@ -301,11 +306,11 @@ class PackedList(TensorList):
     def packed(self) -> PackedList:
         return self
 
-    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> Any:
+    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> EdgeValue:
         buffer = self.filled(self.zeros(shape).type) if self.buffer is None else self.buffer
         return translator.builder.leading(buffer, self.length)
 
-    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> Any:
+    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> EdgeValue:
         if self.repeated is not None:
             return self.repeated
         if self.buffer is None:
@@ -314,7 +319,7 @@ class PackedList(TensorList):
         assert buffer is not None
         return hlo.squeeze(hlo.dynamic_slice_axis(buffer, 0, index, 1), 0)
 
-    def _set(self, translator: Evaluator, index: Index, item: Any, grow: bool) -> TensorList:
+    def _set(self, translator: Evaluator, index: Index, item: EdgeValue, grow: bool) -> TensorList:
         if not deferred.is_text(item):
             item = deferred.computed(translator, item)
         if item is ABSENT and self.buffer is not None:
@@ -403,7 +408,7 @@ class RaggedList(TensorList):
         items = tuple(self._get(translator, at, None) for at in range(length))
         return LooseList(self.dtype, self.element_shape, length, self.limit, items)
 
-    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> Any:
+    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> EdgeValue:
         sizes = self.sizes.stacked(translator) - 1
         most = hlo.reduce_max(sizes)
         are_alike = hlo.reduce_all(hlo.equal(sizes, most)) & (most >= 0)
@@ -421,12 +426,12 @@ class RaggedList(TensorList):
         joined = indexing.take_rows(flat, translator.builder.leading(places, count))
         return joined, sizes.astype(hlo.s64)
 
-    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> Any:
+    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> EdgeValue:
         size = self.sizes._get(translator, index, ()) - 1
         _require_set(translator, size)
         return translator.builder.leading(self.rows._get(translator, index, None), size)
 
-    def _set(self, translator: Evaluator, index: Index, item: Any, grow: bool) -> TensorList:
+    def _set(self, translator: Evaluator, index: Index, item: EdgeValue, grow: bool) -> TensorList:
         if self.rows.carrier is None or not translator.builder.traces:
             return self.loose(translator)._set(translator, index, item, grow)
         if not isinstance(item, Value) or not item.rank:

@@ -17,7 +17,7 @@ to every error, so a kernel just raises `Error` for what it can see at compile t
     Variable        a resource or reference variable, with `read()` and `write(value)`
     Host            a tensor of strings, or anything else that only Python holds
     list[...]       any number of one of these. Several lists share the inputs equally.
-    Any             whatever arrives, and likewise any other class, such as `TensorList`
+    EdgeValue       whatever arrives, and likewise any other class, such as `TensorList`
     Unread          the same, but a reference variable is passed as it is, and not read
 
 An input with a default, as in `axis: Const | None = None`, lets one kernel serve two versions.
@@ -78,11 +78,12 @@ import numpy as np
 
 from ingot.errors import Error
 from ingot.lazy import cached_property
-from ingot.tf.values import Function, Host, Variable
+from ingot.tf.values import EdgeValue, Function, Host, Variable
 
 __all__ = [
     "Attributes",
     "Const",
+    "EdgeValue",
     "Function",
     "Host",
     "Kernel",
@@ -110,7 +111,7 @@ class Attributes:
 
 @dataclass(frozen=True)
 class Input:
-    """A positional parameter. `kind` is `Const`, a class, or `Any`."""
+    """A positional parameter. `kind` is `Const`, a class, or `EdgeValue`."""
 
     kind: Any
     is_list: bool
@@ -210,7 +211,7 @@ def _as_input(parameter: inspect.Parameter) -> Input:
     if is_list:
         kind = typing.get_args(kind)[0]
     kind = next((alias for alias in (Const, Sizes, Unread) if kind == alias), kind)
-    kind = Any if kind is object else kind
+    kind = EdgeValue if kind is object else kind
     return Input(kind, is_list, parameter.default is not parameter.empty)
 
 
@@ -218,7 +219,7 @@ def _without_none(annotation: Any) -> Any:
     if typing.get_origin(annotation) not in (types.UnionType, typing.Union):
         return annotation
     choices = [choice for choice in typing.get_args(annotation) if choice is not types.NoneType]
-    return choices[0] if len(choices) == 1 else Any
+    return choices[0] if len(choices) == 1 else EdgeValue
 
 
 def _mentioned(annotation: Any) -> frozenset[Any]:

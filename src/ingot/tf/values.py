@@ -1,11 +1,11 @@
-"""What flows along a graph's edges during translation, besides HLO values."""
+"""What flows along a graph's edges during translation."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,12 @@ from ingot.errors import Error
 from ingot.hlo import Value
 from ingot.tf.formats.tensors import FunctionReference as Function
 
-__all__ = ["ABSENT", "Cell", "Function", "Host", "Variable", "describe"]
+__all__ = ["ABSENT", "Cell", "EdgeValue", "Function", "Host", "Variable", "describe"]
+
+EdgeValue: TypeAlias = Any
+"""An HLO `Value`, a `Host`, a `Cell`, a tensor list, or any other class that some kernel makes."""
+HostFunction: TypeAlias = Callable[..., Any]
+"""Takes NumPy arrays, and returns one or a sequence of them."""
 
 
 class Absent:
@@ -48,7 +53,7 @@ class Cell:
     """
 
     def __init__(
-        self, contents: dict[Cell, Any], initial: Callable[[], Any], depth: int = 0
+        self, contents: dict[Cell, EdgeValue], initial: Callable[[], EdgeValue], depth: int = 0
     ) -> None:
         self._contents = contents
         self.initial = initial
@@ -59,17 +64,19 @@ class Cell:
         """The cells that an op which is given this handle may change."""
         return (self,)
 
-    def get(self) -> Any:
+    def get(self) -> EdgeValue:
         return self._contents[self] if self in self._contents else self.initial()
 
-    def set(self, value: Any) -> None:
+    def set(self, value: EdgeValue) -> None:
         self._contents[self] = value
 
 
 class Variable(Cell):
     """A variable. One that has no value yet holds None."""
 
-    def __init__(self, contents: dict[Cell, Any], initial: Callable[[], Any], name: str) -> None:
+    def __init__(
+        self, contents: dict[Cell, EdgeValue], initial: Callable[[], EdgeValue], name: str
+    ) -> None:
         super().__init__(contents, initial)
         self.name = name
         self.is_reference = False
@@ -91,7 +98,7 @@ class Variable(Cell):
         self.set(value)
 
 
-def dereferenced(value: Any) -> Any:
+def dereferenced(value: EdgeValue) -> EdgeValue:
     """The contents of a reference variable, and anything else as it is."""
     return value.read() if isinstance(value, Variable) and value.is_reference else value
 

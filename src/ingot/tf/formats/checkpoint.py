@@ -14,6 +14,7 @@ import numpy as np
 
 from ingot.errors import Error, UnsupportedError
 from ingot.tf.formats import files, schema, sorted_table, tensors
+from ingot.tf.formats.schema import Proto
 
 Region = tuple[range, ...]
 """A box within a tensor: the indices that it covers in each dimension."""
@@ -71,13 +72,13 @@ class Checkpoint:
                 raise Error(f"a slice of {key!r} in {self.prefix} has the wrong type or shape")
         return _assemble(key, wanted, list(parts.items()))
 
-    def _entry(self, stored_key: bytes, key: str) -> Any:
+    def _entry(self, stored_key: bytes, key: str) -> Proto:
         if not stored_key or stored_key not in self._entries:
             raise Error(f"the checkpoint {self.prefix} does not hold {key!r}")
         name = f"the entry for {key!r} in {self.prefix}.index"
         return files.parse_binary(schema.BundleEntryProto, self._entries[stored_key], name)
 
-    def _read_entry(self, entry: Any, key: str) -> np.ndarray:
+    def _read_entry(self, entry: Proto, key: str) -> np.ndarray:
         dtype, shape = tensors.decode_dtype(entry.dtype), tensors.decode_static_shape(entry.shape)
         if dtype in (tensors.RESOURCE, tensors.VARIANT):
             raise UnsupportedError(f"{key!r} in {self.prefix} is not a plain tensor")
@@ -173,7 +174,7 @@ def _read_strings(data: bytes, shape: tuple[int, ...]) -> tuple[np.ndarray, int]
     return strings.reshape(shape), checksum
 
 
-def _extents(part: Any) -> list[tuple[int, int]]:
+def _extents(part: Proto) -> list[tuple[int, int]]:
     return [(e.start, e.length if e.HasField("length") else -1) for e in part.extent]
 
 

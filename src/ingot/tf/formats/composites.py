@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from ingot.tf.formats.restore import CALL_OPS, node_name
+from ingot.tf.formats.schema import Proto
 from ingot.tf.formats.signatures import Signature, flatten, has_positions
 
 _SPARSE, _RAGGED = 1, 3  # TensorFlow's numbers for these classes of TypeSpec
@@ -20,7 +20,7 @@ _SPARSE_PARTS = (
 )
 
 
-def describe_parts(meta_graph: Any) -> dict[str, str]:
+def describe_parts(meta_graph: Proto) -> dict[str, str]:
     """Say what each part holds, by the name of its node."""
     found: dict[str, str] = {}
     for signature in meta_graph.signature_def.values():
@@ -37,7 +37,7 @@ def describe_parts(meta_graph: Any) -> dict[str, str]:
     return found
 
 
-def with_parameters(meta_graph: Any, signatures: dict[str, Signature]) -> dict[str, Signature]:
+def with_parameters(meta_graph: Proto, signatures: dict[str, Signature]) -> dict[str, Signature]:
     """Add to each signature the order of its function's parameters, where that is recorded."""
     orders = {}
     for trace, operands in _traces_behind_signatures(meta_graph):
@@ -54,7 +54,7 @@ def with_parameters(meta_graph: Any, signatures: dict[str, Signature]) -> dict[s
     return {name: ordered(signature) for name, signature in signatures.items()}
 
 
-def _traces_behind_signatures(meta_graph: Any) -> Iterator[tuple[Any, list[str]]]:
+def _traces_behind_signatures(meta_graph: Proto) -> Iterator[tuple[Proto, list[str]]]:
     """A signature's function takes flat tensors. The one that it calls knows what they were.
 
     Each comes with the node of the graph that each of its operands is, or else with "".
@@ -70,11 +70,11 @@ def _traces_behind_signatures(meta_graph: Any) -> Iterator[tuple[Any, list[str]]
                     yield traces[callee], [node_name(outer.get(x, "")) for x in operands]
 
 
-def _calls(nodes: Any) -> Iterator[tuple[Any, str]]:
+def _calls(nodes: Proto) -> Iterator[tuple[Proto, str]]:
     return ((node, node.attr["f"].func.name) for node in nodes if node.op in CALL_OPS)
 
 
-def _parts(trace: Any) -> Iterator[str]:
+def _parts(trace: Proto) -> Iterator[str]:
     """A description for each tensor that a function takes, which is empty for a plain one."""
     for _, value in flatten(trace.canonicalized_input_signature):
         spec = value.type_spec_value

@@ -10,13 +10,14 @@ from google.protobuf.message import DecodeError
 
 from ingot.errors import Error
 from ingot.tf.formats import files, schema
+from ingot.tf.formats.schema import Proto
 from ingot.tf.formats.tensors import read_varint
 
 # The first field of a file in text form, after any byte-order mark and comments.
 _FIRST_FIELD = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*+)*+(\w*)"
 
 
-def read_meta_graph(source: files.Source) -> Any:
+def read_meta_graph(source: files.Source) -> Proto:
     """Return the MetaGraphDef in a file or in bytes. A bare GraphDef is wrapped in one."""
     name = files.describe(source)
     if not isinstance(source, bytes) and Path(source).is_dir():
@@ -34,7 +35,7 @@ def read_meta_graph(source: files.Source) -> Any:
     return meta_graph
 
 
-def read_config(source: files.Source) -> Any:
+def read_config(source: files.Source) -> Proto:
     """Return tfcompile's Config. People write these, so a misspelt field is an error."""
     data = files.read_bytes(source)
     return files.parse(schema.Config, data, files.describe(source), strict=True)

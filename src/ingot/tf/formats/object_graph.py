@@ -9,12 +9,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ingot.errors import Error
 from ingot.tf.formats import files, schema, tensors
 from ingot.tf.formats.checkpoint import Checkpoint
 from ingot.tf.formats.restore import Bindings, Stored
+from ingot.tf.formats.schema import Proto
 from ingot.tf.formats.signatures import captured_tensors
 
 _GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -25,7 +25,7 @@ _VALUE = "VARIABLE_VALUE"
 class _Objects:
     """Either kind of object graph. Objects are known by their positions, and 0 is the root."""
 
-    def __init__(self, nodes: Sequence[Any]) -> None:
+    def __init__(self, nodes: Sequence[Proto]) -> None:
         self.nodes = nodes
         self.children = [
             {x.local_name: x.node_id for x in node.children if 0 <= x.node_id < len(nodes)}
@@ -46,7 +46,7 @@ class _Objects:
         optimiser, _, slot = rest.rpartition("/")
         return self.slots.get((self._follow(variable), self._follow(optimiser), _unescaped(slot)))
 
-    def _follow(self, path: str) -> Any:
+    def _follow(self, path: str) -> Proto:
         position = 0 if self.nodes else None
         for name in filter(None, path.split("/")):
             position = None if position is None else self.children[position].get(_unescaped(name))
@@ -73,12 +73,12 @@ def _unescaped(name: str) -> str:
     return re.sub(r"\.([.S])", lambda match: "." if match[1] == "." else "/", name)
 
 
-def has_variables(meta_graph: Any) -> bool:
+def has_variables(meta_graph: Proto) -> bool:
     return any(node.HasField("variable") for node in meta_graph.object_graph_def.nodes)
 
 
 def bind_objects(
-    meta_graph: Any, traced: Bindings, checkpoint: Checkpoint
+    meta_graph: Proto, traced: Bindings, checkpoint: Checkpoint
 ) -> tuple[Bindings, dict[int, str]]:
     """Give the saver's bindings the checkpoint's keys, or make bindings if it has none.
 
@@ -111,7 +111,7 @@ def _moved(part: Stored, sibling_key: str) -> Stored:
 
 
 def _without_saver(
-    meta_graph: Any, keys: dict[int, list[str]], checkpoint: Checkpoint
+    meta_graph: Proto, keys: dict[int, list[str]], checkpoint: Checkpoint
 ) -> Iterator[tuple[int, str, tuple[Stored, ...]]]:
     captured = captured_tensors(meta_graph)
     for position, saved in enumerate(meta_graph.object_graph_def.nodes):
@@ -130,7 +130,7 @@ def _without_saver(
                 yield position, captured[position], parts
 
 
-def _add_variable(meta_graph: Any, position: int, variable: Any) -> str:
+def _add_variable(meta_graph: Proto, position: int, variable: Proto) -> str:
     node = meta_graph.graph_def.node.add(name=f"saved_variable/{position}", op="VarHandleOp")
     node.attr["dtype"].type = variable.dtype
     node.attr["shape"].shape.CopyFrom(variable.shape)

@@ -10,7 +10,6 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from ingot.background import Background
 from ingot.errors import Error
 from ingot.tf.formats import files, schema, tensors
 from ingot.tf.formats.checkpoint import Checkpoint
+from ingot.tf.formats.schema import Proto
 
 VARIABLE_OPS = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 CALL_OPS = frozenset({"StatefulPartitionedCall", "PartitionedCall"})
@@ -48,7 +48,7 @@ class State:
     tables: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
 
-def restore(meta_graph: Any, checkpoint: Checkpoint) -> State:
+def restore(meta_graph: Proto, checkpoint: Checkpoint) -> State:
     """Read the values that a checkpoint has for a graph, which need not have a saver.
 
     A variable that the checkpoint lacks is left out, since only some may be needed.
@@ -68,7 +68,7 @@ def restore(meta_graph: Any, checkpoint: Checkpoint) -> State:
     return read_state(meta_graph.graph_def, bindings, checkpoint)
 
 
-def read_state(graph: Any, bindings: Bindings, checkpoint: Checkpoint) -> State:
+def read_state(graph: Proto, bindings: Bindings, checkpoint: Checkpoint) -> State:
     """Read the bound tensors, and check each against the variable that takes it."""
     nodes = [
         (node, parts)
@@ -91,7 +91,7 @@ def read_state(graph: Any, bindings: Bindings, checkpoint: Checkpoint) -> State:
     return state
 
 
-def _fitted(node: Any, value: np.ndarray, stored: Stored) -> np.ndarray:
+def _fitted(node: Proto, value: np.ndarray, stored: Stored) -> np.ndarray:
     dtype = tensors.decode_dtype(node.attr["dtype"].type)
     shape = tensors.decode_shape(node.attr["shape"].shape) if "shape" in node.attr else None
     # The first `Variable` op could not tell a scalar from an unknown shape.
@@ -117,7 +117,9 @@ def node_name(reference: str) -> str:
 class _Scope:
     """The nodes of the graph, or of one call of a function with what its arguments stand for."""
 
-    def __init__(self, nodes: Iterable[Any], arguments: Mapping[str, str | Stored | None]) -> None:
+    def __init__(
+        self, nodes: Iterable[Proto], arguments: Mapping[str, str | Stored | None]
+    ) -> None:
         self.nodes = {node.name: node for node in nodes}
         self._known = dict(arguments)
         self._restored: dict[str, list[Stored]] = {}
@@ -140,7 +142,7 @@ class _Scope:
             self._known[link] = found
         return found
 
-    def _origin(self, node: Any, reference: str) -> str | Stored | None:
+    def _origin(self, node: Proto, reference: str) -> str | Stored | None:
         if node.op != "RestoreV2":
             return node.name
         if node.name not in self._restored:
@@ -150,7 +152,7 @@ class _Scope:
         position = int(index[1]) if index else 0
         return next(iter(self._restored[node.name][position : position + 1]), None)
 
-    def _strings(self, node: Any, position: int) -> list[str]:
+    def _strings(self, node: Proto, position: int) -> list[str]:
         source = self.nodes.get(node_name(node.input[position])) if node.input[position:] else None
         if source is None or source.op != "Const":
             raise Error(f"the restore node {node.name!r} does not name its tensors by constants")
@@ -174,7 +176,7 @@ def _parse_slice(text: str) -> tuple[tuple[int, int], ...] | None:
     return tuple(extents)
 
 
-def trace_saver(meta_graph: Any) -> Bindings:
+def trace_saver(meta_graph: Proto) -> Bindings:
     """Return what the graph's saver restores. Of several savers with none named, the first wins."""
     graph = meta_graph.graph_def
     functions = {function.signature.name: function for function in graph.library.function}
@@ -205,7 +207,7 @@ def trace_saver(meta_graph: Any) -> Bindings:
     return bindings
 
 
-def _ancestors(nodes: Mapping[str, Any], root: str) -> Iterator[Any]:
+def _ancestors(nodes: Mapping[str, Proto], root: str) -> Iterator[Proto]:
     pending, seen = [root], {root}
     while pending:
         if node := nodes.get(pending.pop()):
@@ -215,7 +217,7 @@ def _ancestors(nodes: Mapping[str, Any], root: str) -> Iterator[Any]:
             pending.extend(dict.fromkeys(fresh))
 
 
-def _bind_by_name(meta_graph: Any, checkpoint: Checkpoint) -> Bindings:
+def _bind_by_name(meta_graph: Proto, checkpoint: Checkpoint) -> Bindings:
     """Bind as a default saver would: by node name, and `name/part_N` to a slice of `name`."""
     bindings: Bindings = {}
     regions: dict[str, list[tuple[range, ...]]] = {}

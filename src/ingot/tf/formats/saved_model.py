@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ingot.errors import Error
 from ingot.lazy import cached_property
@@ -15,6 +14,7 @@ from ingot.tf.formats import files, object_graph, restore, schema
 from ingot.tf.formats.checkpoint import Checkpoint
 from ingot.tf.formats.composites import describe_parts, with_parameters
 from ingot.tf.formats.restore import node_name
+from ingot.tf.formats.schema import Proto
 from ingot.tf.formats.signatures import Signature, expose_functions, read_signature, unique_names
 
 _FILE_NAMES = ("saved_model.pb", "saved_model.pbtxt")
@@ -66,7 +66,7 @@ class Assets:
 class SavedModel:
     """One graph of a SavedModel, with all that running it needs."""
 
-    graph: Any
+    graph: Proto
     signatures: dict[str, Signature]
     state: restore.State
     """The restored values, by node name. Nodes with one `shared_name` are one variable."""
@@ -149,7 +149,7 @@ def find_saved_model(path: Path) -> Path:
     raise Error(f"{path} is not a SavedModel: it holds no saved_model.pb or saved_model.pbtxt")
 
 
-def _choose_graph(proto: Any, tags: str | Iterable[str] | None, file: Path) -> Any:
+def _choose_graph(proto: Proto, tags: str | Iterable[str] | None, file: Path) -> Proto:
     graphs = {frozenset(graph.meta_info_def.tags): graph for graph in reversed(proto.meta_graphs)}
     if not any(graph.graph_def.node for graph in graphs.values()):
         raise Error(
@@ -174,7 +174,7 @@ def _open_checkpoint(folder: Path) -> Checkpoint:
 
 
 def _variable_names(
-    meta_graph: Any, state: restore.State, object_nodes: dict[int, str]
+    meta_graph: Proto, state: restore.State, object_nodes: dict[int, str]
 ) -> dict[str, str]:
     names = {
         object_nodes[position]: saved.variable.name
@@ -185,7 +185,7 @@ def _variable_names(
     return dict(zip(unique_names(names.values()), names))
 
 
-def _init_ops(meta_graph: Any) -> tuple[str, ...]:
+def _init_ops(meta_graph: Proto) -> tuple[str, ...]:
     if _INIT_SIGNATURE in meta_graph.signature_def:
         outputs = meta_graph.signature_def[_INIT_SIGNATURE].outputs
         return tuple(node_name(output.name) for output in outputs.values())
@@ -195,7 +195,7 @@ def _init_ops(meta_graph: Any) -> tuple[str, ...]:
     return ()
 
 
-def _assets(meta_graph: Any, folder: Path) -> Assets:
+def _assets(meta_graph: Proto, folder: Path) -> Assets:
     definitions = meta_graph.asset_file_def or [
         files.parse_binary(schema.AssetFileDef, packed.value, "an asset of the model")
         for packed in meta_graph.collection_def["saved_model_assets"].any_list.value

@@ -4,9 +4,12 @@ They live in a private pool, so that ingot and TensorFlow can be imported togeth
 numbers are TensorFlow's. Fields that are left out are skipped when a file is parsed.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory
+
+Proto: TypeAlias = Any
+"""A message. Its class is made at run time, so the type checker cannot know its fields."""
 
 _Field = descriptor_pb2.FieldDescriptorProto
 

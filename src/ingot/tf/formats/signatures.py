@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ingot.tf.formats import schema, tensors
 from ingot.tf.formats.restore import CALL_OPS
+from ingot.tf.formats.schema import Proto
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def unique_names(names: Iterable[str]) -> list[str]:
     return result
 
 
-def read_signature(proto: Any) -> Signature:
+def read_signature(proto: Proto) -> Signature:
     """Return a SignatureDef with its keys sorted, and a port for each part of a sparse tensor."""
     defaults = {key: tensors.decode_tensor(value) for key, value in proto.defaults.items()}
     inputs, outputs = (
@@ -61,7 +61,7 @@ def read_signature(proto: Any) -> Signature:
     return Signature(inputs, outputs)
 
 
-def _ports(key: str, info: Any, default: np.ndarray | None) -> Iterator[tuple[str, Port]]:
+def _ports(key: str, info: Proto, default: np.ndarray | None) -> Iterator[tuple[str, Port]]:
     dtype = tensors.decode_dtype(info.dtype) if info.dtype else None
     match info.WhichOneof("encoding"):
         case "coo_sparse":
@@ -78,7 +78,7 @@ def _ports(key: str, info: Any, default: np.ndarray | None) -> Iterator[tuple[st
             yield key, Port(info.name, dtype, shape, default)
 
 
-def expose_functions(meta_graph: Any, object_nodes: Mapping[int, str]) -> dict[str, Signature]:
+def expose_functions(meta_graph: Proto, object_nodes: Mapping[int, str]) -> dict[str, Signature]:
     """Add a call of each saved function to the graph, and return them by their attribute paths.
 
     `object_nodes` gives the node for each restored object, by its position in the object graph.
@@ -101,7 +101,7 @@ def expose_functions(meta_graph: Any, object_nodes: Mapping[int, str]) -> dict[s
     return signatures
 
 
-def _public_objects(objects: Any) -> Iterator[tuple[str, Any]]:
+def _public_objects(objects: Proto) -> Iterator[tuple[str, Proto]]:
     """Yield each object once, under its shortest path from the root."""
     pending, seen = [("", 0)] if objects.nodes else [], {0}
     for path, position in pending:
@@ -117,7 +117,7 @@ def _public_objects(objects: Any) -> Iterator[tuple[str, Any]]:
                 pending.append((f"{path}.{child.local_name}".lstrip("."), child.node_id))
 
 
-def captured_tensors(meta_graph: Any) -> dict[int, str]:
+def captured_tensors(meta_graph: Proto) -> dict[int, str]:
     """Return the tensors of the graph that stand for constants, assets and resources."""
     objects, captures = meta_graph.object_graph_def, {}
     assets = dict(enumerate(meta_graph.asset_file_def))
@@ -136,7 +136,7 @@ def captured_tensors(meta_graph: Any) -> dict[int, str]:
 
 
 def _add_call(
-    graph: Any, name: str, function: Any, concrete: Any, captured: list[str]
+    graph: Proto, name: str, function: Proto, concrete: Proto, captured: list[str]
 ) -> Signature:
     definition = function.signature
     scope = f"saved_function/{name.replace(':', '_')}"
@@ -162,11 +162,13 @@ def _add_call(
     return Signature(inputs, outputs, targets=(scope,), is_in_order=is_in_order)
 
 
-def _port(tensor: str, argument: Any, shape: Any) -> Port:
+def _port(tensor: str, argument: Proto, shape: Proto) -> Port:
     return Port(tensor, tensors.decode_dtype(argument.type), tensors.decode_shape(shape))
 
 
-def _describe(arguments: Any, structure: Any, numbered: str = "") -> Iterator[tuple[str, Any, Any]]:
+def _describe(
+    arguments: Proto, structure: Proto, numbered: str = ""
+) -> Iterator[tuple[str, Proto, Proto]]:
     """Yield a key, the ArgDef and a TensorShapeProto for each argument or result of a function."""
     leaves = flatten(structure)
     specs = [(key, x.tensor_spec_value) for key, x in leaves if x.HasField("tensor_spec_value")]
@@ -180,7 +182,7 @@ def _describe(arguments: Any, structure: Any, numbered: str = "") -> Iterator[tu
     return zip(unique_names(keys), arguments, (spec.shape for _, spec in specs))
 
 
-def has_positions(structure: Any) -> bool:
+def has_positions(structure: Proto) -> bool:
     """Whether its specs are in an order that their author chose, and not sorted by key."""
     match structure.WhichOneof("kind"):
         case "list_value" | "tuple_value" as kind:
@@ -192,7 +194,7 @@ def has_positions(structure: Any) -> bool:
     return True
 
 
-def flatten(structure: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(structure: Proto, key: str = "") -> Iterator[tuple[str, Proto]]:
     """Yield each value that is a spec in the order of `tf.nest`, with the nearest key above it."""
     match structure.WhichOneof("kind"):
         case "tensor_spec_value" | "type_spec_value":

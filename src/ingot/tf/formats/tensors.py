@@ -11,6 +11,7 @@ import numpy as np
 from ingot import allocation
 from ingot.errors import Error, UnsupportedError
 from ingot.tf.formats import schema
+from ingot.tf.formats.schema import Proto
 
 Shape = tuple[int | None, ...] | None
 """Sizes, with None for one that is unknown; or None where the rank is unknown too."""
@@ -83,7 +84,7 @@ def decode_dtype(data_type: int) -> np.dtype:
     return np.dtype(form)
 
 
-def decode_shape(proto: Any) -> Shape:
+def decode_shape(proto: Proto) -> Shape:
     """Return the sizes in a TensorShapeProto."""
     if proto.unknown_rank:
         return None
@@ -92,7 +93,7 @@ def decode_shape(proto: Any) -> Shape:
     return tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)
 
 
-def decode_static_shape(proto: Any) -> tuple[int, ...]:
+def decode_static_shape(proto: Proto) -> tuple[int, ...]:
     """Return the sizes in the TensorShapeProto of stored data, where all must be known."""
     shape = decode_shape(proto)
     sizes = tuple(size for size in shape or () if size is not None)
@@ -104,7 +105,7 @@ def decode_static_shape(proto: Any) -> tuple[int, ...]:
     return sizes
 
 
-def decode_tensor(proto: Any) -> np.ndarray:
+def decode_tensor(proto: Proto) -> np.ndarray:
     """Return the value of a TensorProto, not to be written.
 
     Where one element fills the tensor, the result is a broadcast view that takes no memory.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,12 +14,15 @@ from ingot.hlo.value import serial_numbers
 from ingot.tf.graph import forms
 from ingot.tf.graph.builder import Unstructured
 from ingot.tf.graph.translator import Translator
-from ingot.tf.values import Function
+from ingot.tf.values import EdgeValue, Function
 
 
 def choose(
-    translator: Translator, selector: Value, branches: Sequence[Function], inputs: Sequence[Any]
-) -> list[Any]:
+    translator: Translator,
+    selector: Value,
+    branches: Sequence[Function],
+    inputs: Sequence[EdgeValue],
+) -> list[EdgeValue]:
     """A true `selector` takes the first of two branches, and an index out of range the last."""
     known = translator.folder.fold(selector)
     if known is None:
@@ -37,8 +39,11 @@ def choose(
 
 
 def _conditional(
-    translator: Translator, selector: Value, branches: Sequence[Function], inputs: Sequence[Any]
-) -> list[Any]:
+    translator: Translator,
+    selector: Value,
+    branches: Sequence[Function],
+    inputs: Sequence[EdgeValue],
+) -> list[EdgeValue]:
     builder, before = translator.builder, dict(translator.contents)
     outcomes, changes = [], []
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
 
 from ingot.errors import Error, UnsupportedError
 from ingot.tf.formats.restore import CALL_OPS
+from ingot.tf.formats.schema import Proto
 from ingot.tf.graph.library import MOST_NESTED_CALLS, MOST_NODES, Graph, effects_of, parse_tensor
 from ingot.tf.graph.nodes import Tensor
 from ingot.tf.registry import kernels
@@ -45,13 +45,13 @@ class FlatGraph:
         """The name here of a tensor, which differs for the result of a call."""
         return self._results.get(parse_tensor(reference), reference)
 
-    def _add(self, call: Any, name: str) -> Any:
+    def _add(self, call: Proto, name: str) -> Proto:
         while name in self._nodes:
             name = f"{call.name}/{name}"
         self._nodes[name] = self.proto.node.add(name=name)
         return self._nodes[name]
 
-    def _inline(self, call: Any, function: Any) -> list[Any]:
+    def _inline(self, call: Proto, function: Proto) -> list[Proto]:
         signature = function.signature
         controls = [name for name in call.input if name.startswith("^")]
         operands = [name for name in call.input if not name.startswith("^")]
@@ -90,7 +90,7 @@ class FlatGraph:
         call.input[:] = [*(rename(f"^{name}") for name in effects_of(function)), *controls]
         return list(copies.values())
 
-    def _unknown_output(self, node: Any, read: Collection[str], output: str) -> str:
+    def _unknown_output(self, node: Proto, read: Collection[str], output: str) -> str:
         """A function names an output, and only a kernel knows its position.
 
         So where several of a node's outputs are `read`, each gets a node that bears its name.
@@ -140,7 +140,7 @@ class FlatGraph:
         return kept
 
 
-def with_callees(graph: Graph, nodes: Iterable[Any]) -> Iterator[Any]:
+def with_callees(graph: Graph, nodes: Iterable[Proto]) -> Iterator[Proto]:
     """The nodes, and those of every function that they call. A function counts once."""
     pending, seen = list(nodes), set()
     for node in pending:
@@ -153,7 +153,7 @@ def with_callees(graph: Graph, nodes: Iterable[Any]) -> Iterator[Any]:
 
 
 def reach(
-    nodes: Mapping[str, Any], roots: Iterable[str], feeds: Iterable[str], through_controls: bool
+    nodes: Mapping[str, Proto], roots: Iterable[str], feeds: Iterable[str], through_controls: bool
 ) -> set[str]:
     """The names of the nodes that `roots` need, once `feeds` are given."""
     fed, reached, pending = set(map(parse_tensor, feeds)), set(), list(roots)

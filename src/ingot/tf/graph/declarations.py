@@ -10,6 +10,7 @@ import numpy as np
 from ingot.errors import Error
 from ingot.tf.formats import tensors
 from ingot.tf.formats.restore import VARIABLE_OPS
+from ingot.tf.formats.schema import Proto
 from ingot.tf.graph.library import parse_tensor
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _LIST_READS = re.compile(r"Tensor(List(Stack|Gather|GetItem|Concat)|Array(Read|G
 _SCALAR_SHAPES_SINCE = 22  # Before this producer, an empty shape meant an unknown one.
 
 
-def _attribute(node: Any, name: str) -> Any:
+def _attribute(node: Proto, name: str) -> Any:
     return tensors.decode_attribute(node.attr[name]) if name in node.attr else None
 
 
@@ -39,7 +40,7 @@ def indexed(graph: Graph, op: str) -> list[str]:
     return [node.name for node in nodes if not _is_variable_argument(node)]
 
 
-def _is_variable_argument(node: Any) -> bool:
+def _is_variable_argument(node: Proto) -> bool:
     return node.op == "_Arg" and _attribute(node, "T") == tensors.RESOURCE
 
 

@@ -33,7 +33,7 @@ from ingot.tf.graph.builder import NodeBuilder, Unstructured
 from ingot.tf.graph.folding import Folder
 from ingot.tf.graph.nodes import Body, Tensor, naming
 from ingot.tf.graph.stages import Runner, Source, Stager
-from ingot.tf.values import Cell, Host, Variable, values_in
+from ingot.tf.values import Cell, EdgeValue, Host, HostFunction, Variable, values_in
 
 _LARGEST_TRUSTED_BOUND = 1 << 24
 
@@ -57,18 +57,18 @@ class Scope:
     """A body as it runs. `outputs` holds those of the nodes before `position`."""
 
     body: Body
-    arguments: Sequence[Any]
-    outputs: dict[str, Sequence[Any]] = field(default_factory=dict)
+    arguments: Sequence[EdgeValue]
+    outputs: dict[str, Sequence[EdgeValue]] = field(default_factory=dict)
     position: int = 0
 
-    def lookup(self, wanted: Sequence[Tensor]) -> list[Any]:
+    def lookup(self, wanted: Sequence[Tensor]) -> list[EdgeValue]:
         try:
             return [self.outputs[name][index] for name, index in wanted]
         except IndexError:
             name, index = next(t for t in wanted if t[1] >= len(self.outputs[t[0]]))
             raise Error(f"node {name!r} has no output {index}") from None
 
-    def live(self) -> list[Any]:
+    def live(self) -> list[EdgeValue]:
         """The values that may yet be used. The rest are forgotten."""
         uses = self.body.last_uses
         self.outputs = {k: v for k, v in self.outputs.items() if uses.get(k, -1) >= self.position}
@@ -84,9 +84,9 @@ class Evaluator:
         self.folder = Folder()
         self.builder = NodeBuilder(self.folder)
         self.stager = Stager(self.folder)
-        self.contents: dict[Cell, Any] = {}
+        self.contents: dict[Cell, EdgeValue] = {}
         self.scopes: list[Scope] = []
-        self._suspended: list[dict[Cell, Any]] = []
+        self._suspended: list[dict[Cell, EdgeValue]] = []
         self._requests = Counter[str]()
         self._size_tags: dict[Symbol, str] = {}
 
@@ -106,7 +106,7 @@ class Evaluator:
             self.builder.guard = guard
             self._suspended.pop()
 
-    def take_changes(self, before: dict[Cell, Any]) -> dict[Cell, Any]:
+    def take_changes(self, before: dict[Cell, EdgeValue]) -> dict[Cell, EdgeValue]:
         """Put the cells back as they were, and return what those that still exist had become."""
         after = dict(self.contents)
         self.contents.clear()
@@ -114,7 +114,7 @@ class Evaluator:
         depth = len(self.builder.traces)
         return {c: new for c, new in after.items() if c.depth <= depth and new is not c.get()}
 
-    def fill_cells(self, cells: Iterable[Cell], contents: Iterable[Any]) -> None:
+    def fill_cells(self, cells: Iterable[Cell], contents: Iterable[EdgeValue]) -> None:
         """Give cells what control flow made of them. A variable's shape must not depend on data."""
         for cell, value in zip(cells, contents):
             is_array = isinstance(cell, Variable) and isinstance(value, Value)
@@ -304,7 +304,7 @@ class Evaluator:
         except Error as error:
             raise CallFailed(error) from None
 
-    def run_python(self, function: Callable[..., Any], inputs: Sequence[Value | Host]) -> list[Any]:
+    def run_python(self, function: HostFunction, inputs: Sequence[Value | Host]) -> list[EdgeValue]:
         """Run a function of arrays in every call, after a stage that computes its inputs."""
         if self.builder.traces or self.builder.guard is not None:
             raise Unstructured

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from ingot import hlo
 from ingot.hlo import ArrayType, Value
@@ -17,7 +17,7 @@ from ingot.hlo.sizes.guards import current_example
 from ingot.tf.graph.builder import NodeBuilder, Unstructured
 from ingot.tf.graph.nodes import Node
 from ingot.tf.lists import PackedList, RaggedList, TensorList
-from ingot.tf.values import ABSENT
+from ingot.tf.values import ABSENT, EdgeValue
 
 _SIZE = ArrayType(hlo.s32)
 
@@ -47,33 +47,33 @@ class Form(Protocol):
     def types(self) -> list[ArrayType]:
         """The types of the leaves."""
 
-    def widen(self, value: Any, crossing: Crossing) -> Form:
+    def widen(self, value: EdgeValue, crossing: Crossing) -> Form:
         """A form that also describes `value`. It equals this one if this one does."""
 
-    def leaves(self, value: Any, builder: NodeBuilder) -> list[Value]: ...
+    def leaves(self, value: EdgeValue, builder: NodeBuilder) -> list[Value]: ...
 
-    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> Any: ...
+    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> EdgeValue: ...
 
 
 @dataclass(frozen=True)
 class Fixed:
-    value: Any
+    value: EdgeValue
 
     @property
     def types(self) -> list[ArrayType]:
         return []
 
-    def widen(self, value: Any, crossing: Crossing) -> Form:
+    def widen(self, value: EdgeValue, crossing: Crossing) -> Form:
         if value is self.value:
             return self
         if self.value is ABSENT:
             return carrying(value, crossing, everything=True)
         return carrying(self.value, crossing, everything=value is ABSENT).widen(value, crossing)
 
-    def leaves(self, value: Any, builder: NodeBuilder) -> list[Value]:
+    def leaves(self, value: EdgeValue, builder: NodeBuilder) -> list[Value]:
         return []
 
-    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> Any:
+    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> EdgeValue:
         return self.value
 
 
@@ -91,7 +91,7 @@ class ArrayForm:
     def types(self) -> list[ArrayType]:
         return [self.type, *[_SIZE] * len(self.carried)]
 
-    def widen(self, value: Any, crossing: Crossing) -> Form:
+    def widen(self, value: EdgeValue, crossing: Crossing) -> Form:
         if value is ABSENT:
             return self
         if not isinstance(value, Value):
@@ -114,7 +114,7 @@ class ArrayForm:
         type = ArrayType(value.dtype, tuple(shape))
         return ArrayForm(type, frozenset(carried), frozenset(growing), loop)
 
-    def leaves(self, value: Any, builder: NodeBuilder) -> list[Value]:
+    def leaves(self, value: EdgeValue, builder: NodeBuilder) -> list[Value]:
         if value is ABSENT:
             return _zeros(self.types)
         sizes = {axis: hlo.constant(value.shape[axis], hlo.s64) for axis in sorted(self.carried)}
@@ -124,7 +124,7 @@ class ArrayForm:
         extra = [(0, most - size) for most, size in zip(self.type.shape, value.shape)]
         return [hlo.pad(value, 0, extra), *(size.astype(hlo.s32) for size in sizes.values())]
 
-    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> Any:
+    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> EdgeValue:
         array = next(leaves)
         for axis in sorted(self.carried):
             array = builder.leading(array, next(leaves), axis)
@@ -154,7 +154,7 @@ class ListForm:
         buffer = [ArrayType(element.dtype, (self.capacity, *element.shape))] if element else []
         return buffer + [_SIZE] * (self.length is None)
 
-    def widen(self, value: Any, crossing: Crossing) -> Form:
+    def widen(self, value: EdgeValue, crossing: Crossing) -> Form:
         if value is ABSENT:
             return self
         if isinstance(value, RaggedList) and self.element is None and self.model.buffer is None:
@@ -191,14 +191,14 @@ class ListForm:
             return other.repeated
         return self.repeated if other.repeated is self.repeated else None
 
-    def leaves(self, value: Any, builder: NodeBuilder) -> list[Value]:
+    def leaves(self, value: EdgeValue, builder: NodeBuilder) -> list[Value]:
         if value is ABSENT:
             return _zeros(self.types)
         other = _packed(value).with_capacity(self.capacity)
         buffer = [other.filled(self.element)] if self.element else []
         return buffer + [hlo.as_value(other.length)] * (self.length is None)
 
-    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> Any:
+    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> EdgeValue:
         buffer = next(leaves) if self.element else self.model.buffer
         return replace(
             self.model,
@@ -219,20 +219,20 @@ class RaggedForm:
     def types(self) -> list[ArrayType]:
         return self.rows.types + self.sizes.types
 
-    def widen(self, value: Any, crossing: Crossing) -> Form:
+    def widen(self, value: EdgeValue, crossing: Crossing) -> Form:
         rows, sizes = _ragged_parts(value)
         return RaggedForm(self.rows.widen(rows, crossing), self.sizes.widen(sizes, crossing))
 
-    def leaves(self, value: Any, builder: NodeBuilder) -> list[Value]:
+    def leaves(self, value: EdgeValue, builder: NodeBuilder) -> list[Value]:
         rows, sizes = _ragged_parts(value)
         return self.rows.leaves(rows, builder) + self.sizes.leaves(sizes, builder)
 
-    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> Any:
+    def rebuild(self, leaves: Iterator[Value], builder: NodeBuilder) -> EdgeValue:
         rows, sizes = (form.rebuild(leaves, builder) for form in (self.rows, self.sizes))
         return RaggedList.of(rows, replace(sizes, length=rows.length))
 
 
-def _ragged_parts(value: Any) -> tuple[PackedList, PackedList]:
+def _ragged_parts(value: EdgeValue) -> tuple[PackedList, PackedList]:
     if isinstance(value, RaggedList):
         return value.rows, value.sizes
     if (packed := _packed(value)).buffer is not None:
@@ -240,7 +240,7 @@ def _ragged_parts(value: Any) -> tuple[PackedList, PackedList]:
     return packed, packed.for_sizes()
 
 
-def carrying(value: Any, crossing: Crossing, everything: bool = False) -> Form:
+def carrying(value: EdgeValue, crossing: Crossing, everything: bool = False) -> Form:
     """The narrowest form for a value that changes. With `everything`, it keeps no HLO value."""
     if isinstance(value, Value):
         shape = tuple(map(crossing.bound, value.shape))
@@ -254,7 +254,7 @@ def carrying(value: Any, crossing: Crossing, everything: bool = False) -> Form:
     return ListForm(model, model.length, model.capacity, None, model.repeated, grown=model.grown)
 
 
-def common(values: Iterable[Any], crossing: Crossing) -> Form:
+def common(values: Iterable[EdgeValue], crossing: Crossing) -> Form:
     """The form of results that come from different branches."""
     first, *others = values
     form: Form = Fixed(first)
@@ -263,7 +263,9 @@ def common(values: Iterable[Any], crossing: Crossing) -> Form:
     return form
 
 
-def choose(builder: NodeBuilder, condition: Value, on_true: Any, on_false: Any) -> Any:
+def choose(
+    builder: NodeBuilder, condition: Value, on_true: EdgeValue, on_false: EdgeValue
+) -> EdgeValue:
     """`hlo.select` for values of any kind."""
     form = common([on_true, on_false], Crossing())
     pairs = zip(form.leaves(on_true, builder), form.leaves(on_false, builder))
@@ -274,7 +276,7 @@ def _common(first: Length, second: Length) -> Length:
     return first if first == second else None
 
 
-def _packed(value: Any, crossing: Crossing | None = None) -> PackedList:
+def _packed(value: EdgeValue, crossing: Crossing | None = None) -> PackedList:
     packed = value.packed() if isinstance(value, TensorList) else None
     if packed is None:
         raise Unstructured

@@ -7,10 +7,10 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from ingot.errors import UnsupportedError
 from ingot.tf.formats import tensors
+from ingot.tf.formats.schema import Proto
 from ingot.tf.graph import declarations
 from ingot.tf.graph.cutting import FlatGraph, reach
 from ingot.tf.graph.library import Graph, parse_tensor
@@ -54,17 +54,17 @@ class _Cuts:
         needed = reach(nodes, fetches, feeds, through_controls=False)
         self.nodes = {name: node for name, node in nodes.items() if name in needed}
         self.depths = _depths({x: nodes[x] for x in reach(nodes, fetches, feeds, True)})
-        self.users: dict[str, list[tuple[Tensor, Any]]] = {name: [] for name in nodes}
+        self.users: dict[str, list[tuple[Tensor, Proto]]] = {name: [] for name in nodes}
         for node in self.nodes.values():
             for tensor in self._inputs(node):
                 self.users[tensor[0]].append((tensor, node))
         self.lost = self._spread([name for name in unsupported if name in needed])
 
-    def _inputs(self, node: Any) -> list[Tensor]:
+    def _inputs(self, node: Proto) -> list[Tensor]:
         found = (parse_tensor(name) for name in node.input if not name.startswith("^"))
         return [tensor for tensor in found if tensor not in self.fed]
 
-    def _can_cross(self, tensor: Tensor, user: Any) -> bool:
+    def _can_cross(self, tensor: Tensor, user: Proto) -> bool:
         """Whether a caller could take the place of this edge."""
         dtype, _ = declarations.tensor(self.graph, _name(tensor))
         is_handle = dtype is not None and dtype in (tensors.VARIANT, tensors.RESOURCE)
@@ -110,7 +110,7 @@ def _name(tensor: Tensor) -> str:
     return f"{tensor[0]}:{tensor[1]}"
 
 
-def _depths(nodes: dict[str, Any]) -> dict[str, int]:
+def _depths(nodes: dict[str, Proto]) -> dict[str, int]:
     """How many of TensorFlow 1's loops and conditionals each node's results are inside."""
     sources = {
         name: [parse_tensor(x.removeprefix("^"))[0] for x in node.input]

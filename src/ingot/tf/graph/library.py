@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from ingot.errors import Error, UnsupportedError
 from ingot.lazy import cached_property
 from ingot.tf.formats import tensors
+from ingot.tf.formats.schema import Proto
 from ingot.tf.graph.frames import make_body
 from ingot.tf.graph.nodes import Body, Node, Tensor, ancestors, argument
 from ingot.tf.registry import kernels
@@ -39,22 +40,22 @@ def parse_tensor(name: str) -> Tensor:
 class Graph:
     """Nothing is parsed until something needs it, so an unused node can do no harm."""
 
-    def __init__(self, proto: Any, constants: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, proto: Proto, constants: Mapping[str, np.ndarray]) -> None:
         self.proto = proto
         self.constants = constants
         """Tensors whose values are given from outside, such as the paths of assets."""
         self._bodies: dict[Any, Body] = {}
 
     @cached_property
-    def nodes(self) -> dict[str, tuple[int, Any]]:
+    def nodes(self) -> dict[str, tuple[int, Proto]]:
         """The position and the NodeDef of each top-level node."""
         return _by_name(self.proto.node)
 
     @cached_property
-    def functions(self) -> dict[str, Any]:
+    def functions(self) -> dict[str, Proto]:
         return {function.signature.name: function for function in self.proto.library.function}
 
-    def node(self, name: str) -> Any:
+    def node(self, name: str) -> Proto:
         if name not in self.nodes:
             close = difflib.get_close_matches(name, list(self.nodes)[:5000], 3)
             hint = f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
@@ -115,7 +116,7 @@ class Graph:
             self._bodies[key] = self._read_function(self.functions[reference.name], reference)
         return self._bodies[key]
 
-    def _read_node(self, proto: Any, position: int, resolve: Any) -> Node:
+    def _read_node(self, proto: Proto, position: int, resolve: Callable[[str], Tensor]) -> Node:
         node = Node(proto.name, proto.op, protos=proto.attr, position=position)
         for reference in proto.input:
             if reference.startswith("^"):
@@ -126,7 +127,7 @@ class Graph:
             node.op, node.given = "PartitionedCall", {"f": Function(node.op, dict(proto.attr))}
         return node
 
-    def _read_function(self, definition: Any, reference: Function) -> Body:
+    def _read_function(self, definition: Proto, reference: Function) -> Body:
         signature, protos = definition.signature, _by_name(definition.node_def)
         made = {
             parameter.name: argument(parameter.name, index, signature.name)
@@ -139,7 +140,7 @@ class Graph:
                 return name, 0
             return name, self.output_position(proto_of(name), output)
 
-        def proto_of(name: str) -> Any:
+        def proto_of(name: str) -> Proto:
             if name not in protos:
                 raise Error(f"the function {signature.name!r} has no node named {name!r}")
             return protos[name][1]
@@ -165,7 +166,7 @@ class Graph:
         nodes = ancestors([name for name, _ in results] + effects_of(definition), find)
         return make_body(signature.name, nodes, results)
 
-    def output_position(self, proto: Any, output: str) -> int:
+    def output_position(self, proto: Proto, output: str) -> int:
         """Where `argument:index` lies among all of a node's outputs."""
         wanted, _, index = output.partition(":")
         position = int(index) if index.isdecimal() else 0
@@ -233,28 +234,28 @@ class Graph:
             raise UnsupportedError(_describe_missing(missing))
 
 
-def effects_of(definition: Any) -> list[str]:
+def effects_of(definition: Proto) -> list[str]:
     """The nodes of a function that run even if no result needs them."""
     return sorted(definition.control_ret.values()) or [
         node.name for node in definition.node_def if _STATEFUL.match(node.op)
     ]
 
 
-def _by_name(protos: Iterable[Any]) -> dict[str, tuple[int, Any]]:
-    found: dict[str, tuple[int, Any]] = {}
+def _by_name(protos: Iterable[Proto]) -> dict[str, tuple[int, Proto]]:
+    found: dict[str, tuple[int, Proto]] = {}
     for position, proto in enumerate(protos):
         if found.setdefault(proto.name, (position, proto))[0] != position:
             raise Error(f"the graph has two nodes named {proto.name!r}")
     return found
 
 
-def _instantiate(protos: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+def _instantiate(protos: Mapping[str, Proto], values: Mapping[str, Proto]) -> dict[str, Proto]:
     """Give the attributes that are placeholders, such as `$T`, the values from a call."""
     return {name: values.get(proto.placeholder, proto) for name, proto in protos.items()}
 
 
 def _callees(node: Node) -> list[Function | Body]:
-    found: list[Any] = []
+    found: list[Proto] = []
     for name, declared in node.kernel.attributes.items():
         if Function in declared.kinds:
             value = node.given.get(name) or node.attribute(name)

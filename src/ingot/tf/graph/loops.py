@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ingot import hlo
 from ingot.errors import Error, UnsupportedError
@@ -22,15 +21,15 @@ from ingot.tf.graph.forms import Crossing, Fixed, Form, Growth, ListForm
 from ingot.tf.graph.nodes import Body, Node
 from ingot.tf.graph.translator import Translator
 from ingot.tf.lists import Carrier, PackedList, RaggedList, TensorList
-from ingot.tf.values import Cell, Variable, values_in
+from ingot.tf.values import Cell, EdgeValue, Variable, values_in
 
 MOST_UNROLLED_ITERATIONS = 10_000
 
 _MOST_TRUSTED_BOUND = 256  # A loop with a larger bound and an early exit seldom needs all of it.
 _MOST_WIDENINGS = 64
 
-Test = Callable[[list[Any]], Value]
-Step = Callable[[list[Any]], list[Any]]
+Test = Callable[[list[EdgeValue]], Value]
+Step = Callable[[list[EdgeValue]], list[EdgeValue]]
 
 
 def translate_loop(
@@ -38,22 +37,23 @@ def translate_loop(
     node: Node,
     test: Test,
     body: Body,
-    inputs: Sequence[Any],
-    on_host: Callable[[list[Any]], list[Any] | None],
-) -> list[Any]:
+    inputs: Sequence[EdgeValue],
+    on_host: Callable[[list[EdgeValue]], list[EdgeValue] | None],
+) -> list[EdgeValue]:
     """`on_host` may take over a loop that cannot be one HLO loop, before it is unrolled."""
     if len(body.results) != len(inputs):
         raise Error(f"the body returns {len(body.results)} results for {len(inputs)} inputs")
 
-    def step(state: list[Any]) -> list[Any]:
+    def step(state: list[EdgeValue]) -> list[EdgeValue]:
         results = translator.call(body, state)
         return [
-            old if at in body.invariants else translator.coerce(new, Any)
+            old if at in body.invariants else translator.coerce(new, EdgeValue)
             for at, (old, new) in enumerate(zip(state, results))
         ]
 
     state = [
-        x if at in body.invariants else translator.coerce(x, Any) for at, x in enumerate(inputs)
+        x if at in body.invariants else translator.coerce(x, EdgeValue)
+        for at, x in enumerate(inputs)
     ]
     # The body may be wrong for these shapes and never run, so its errors do not count yet.
     try:
@@ -74,7 +74,7 @@ def translate_loop(
         raise
 
 
-def _as_one_loop(translator: Translator, start: Callable[[], _Loop]) -> list[Any]:
+def _as_one_loop(translator: Translator, start: Callable[[], _Loop]) -> list[EdgeValue]:
     """An attempt may find that kernels need larger sizes, which the next then guesses."""
     least_sizes = translator.assumptions.least_sizes
     given = dict(least_sizes)
@@ -93,7 +93,9 @@ def _as_one_loop(translator: Translator, start: Callable[[], _Loop]) -> list[Any
         return results
 
 
-def _unroll(translator: Translator, test: Test, step: Step, state: list[Any]) -> list[Any]:
+def _unroll(
+    translator: Translator, test: Test, step: Step, state: list[EdgeValue]
+) -> list[EdgeValue]:
     """Translate each iteration for its own shapes. A test that is not constant ends a stage."""
     holder = Scope(Body("", [], []), state)
     translator.scopes.append(holder)
@@ -124,7 +126,7 @@ class _Loop:
         node: Node,
         test: Test,
         step: Step,
-        variables: list[Any],
+        variables: list[EdgeValue],
         invariants: Iterable[int],
     ) -> None:
         self.translator, self.builder, self.folder = (
@@ -140,7 +142,7 @@ class _Loop:
             lambda size: self.builder.bound_in_scope(size, start), Growth(node, self._capacity)
         )
         self.cells: list[Cell] = []
-        self.initial: list[Any] = []
+        self.initial: list[EdgeValue] = []
         self.forms: list[Form] = []
         for at, value in enumerate(variables):
             self._add(value, is_fixed=at in self.invariants)
@@ -150,7 +152,7 @@ class _Loop:
             if not isinstance(cell, Variable) and cell.get().packed() is not None:
                 self._add_cell(cell)
 
-    def _add(self, value: Any, is_fixed: bool = False) -> None:
+    def _add(self, value: EdgeValue, is_fixed: bool = False) -> None:
         if is_fixed or not isinstance(value, Value | TensorList):
             form: Form = Fixed(value)
         else:
@@ -167,7 +169,7 @@ class _Loop:
         self.cells.append(cell)
         self._add(cell.get())
 
-    def translate(self) -> list[Any]:
+    def translate(self) -> list[EdgeValue]:
         guard, self.builder.guard = self.builder.guard, None
         for _ in range(_MOST_WIDENINGS):
             types = [type for form in self.forms for type in form.types]
@@ -183,10 +185,10 @@ class _Loop:
                 return self._finish(stepped, guard)
         raise Unstructured
 
-    def _rotated(self) -> list[Any]:
+    def _rotated(self) -> list[EdgeValue]:
         """An HLO condition cannot write, so test after each iteration and carry the answer."""
 
-        def step(state: list[Any]) -> list[Any]:
+        def step(state: list[EdgeValue]) -> list[EdgeValue]:
             following = self.step(state[:-1])
             return [*following, self.test(following)]
 
@@ -200,7 +202,7 @@ class _Loop:
             cell for cell in self.translator.take_changes(self.before) if cell not in self.cells
         ]
 
-    def _rebuild(self, leaves: Iterable[Value]) -> list[Any]:
+    def _rebuild(self, leaves: Iterable[Value]) -> list[EdgeValue]:
         rest = iter(leaves)
         return [form.rebuild(rest, self.builder) for form in self.forms]
 
@@ -208,12 +210,12 @@ class _Loop:
         with equal_only_if_proved():
             return self.widened == self.forms
 
-    def _enter(self, parameters: Sequence[Value]) -> list[Any]:
+    def _enter(self, parameters: Sequence[Value]) -> list[EdgeValue]:
         state = self._rebuild(parameters)
         self.translator.fill_cells(self.cells, state[self.count :])
         return state
 
-    def _leaves(self, state: Sequence[Any]) -> list[Value]:
+    def _leaves(self, state: Sequence[EdgeValue]) -> list[Value]:
         groups = (form.leaves(value, self.builder) for form, value in zip(self.forms, state))
         return list(itertools.chain.from_iterable(groups))
 
@@ -257,7 +259,7 @@ class _Loop:
         likely = trips.most if is_trusted else None
         return self.translator.capacity(capacity_tag(self.node), likely)
 
-    def _finish(self, stepped: Trace, guard: Value | None) -> list[Any]:
+    def _finish(self, stepped: Trace, guard: Value | None) -> list[EdgeValue]:
         trips, initial = self._trips(), self._leaves(self.initial)
         if guard is not None:
             self.tested.root &= guard
@@ -278,7 +280,7 @@ class _Loop:
         self.translator.fill_cells(self.cells, state[self.count :])
         return state[: self.count]
 
-    def _after(self, value: Any, initial: Any, following: Any) -> Any:
+    def _after(self, value: EdgeValue, initial: EdgeValue, following: EdgeValue) -> EdgeValue:
         """Hand a list back to whichever loop carried it before."""
         if isinstance(value, RaggedList) and value is not initial:
             rows = self._after(value.rows, initial, following.rows)

@@ -13,6 +13,7 @@ from ingot.errors import Error, UnsupportedError
 from ingot.hlo import DType
 from ingot.lazy import cached_property
 from ingot.tf.formats import tensors
+from ingot.tf.formats.schema import Proto
 from ingot.tf.registry import Attribute, Kernel, kernels
 
 Tensor = tuple[str, int]
@@ -25,7 +26,7 @@ class Node:
     op: str
     inputs: list[Tensor] = field(default_factory=list)
     controls: list[str] = field(default_factory=list)
-    protos: Mapping[str, Any] = field(default_factory=dict)
+    protos: Mapping[str, Proto] = field(default_factory=dict)
     """The attributes, as AttrValues."""
     given: Mapping[str, Any] = field(default_factory=dict)
     """Attributes that are Python values already, on a node that ingot made."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ingot.hlo import ArrayType, Value, ops
 from ingot.hlo.sizes import Symbol, Symbolic, symbols_in
 from ingot.tf.graph.folding import Folder
 from ingot.tf.graph.nodes import Body
+from ingot.tf.values import HostFunction
 
 Source = int | np.ndarray
 """A slot, or a constant."""
@@ -51,7 +52,7 @@ class Runner(Protocol):
         """Run a stage, and add its results to the slots."""
 
     def run_python(
-        self, function: Callable[..., Any], inputs: Sequence[Source], key: str
+        self, function: HostFunction, inputs: Sequence[Source], key: str
     ) -> list[tuple[np.dtype, hlo.Shape]]:
         """Add a function's results to the slots. What follows holds for the types returned.
 

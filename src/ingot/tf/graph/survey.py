@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
+from ingot.tf.formats.schema import Proto
 from ingot.tf.graph.cutting import FlatGraph, reach, with_callees
 from ingot.tf.graph.library import Graph, parse_tensor
 
@@ -22,14 +22,14 @@ _RANDOM = re.compile(r"(?!.*(GetKey|GetAlg)).*(Random|Multinomial|TruncatedNorma
 
 def needed(
     graph: Graph, roots: Iterable[str], feeds: Iterable[str] = (), through_controls: bool = True
-) -> list[Any]:
+) -> list[Proto]:
     """The top-level nodes that `roots` need once `feeds` are given, in the graph's order."""
     nodes = {node.name: node for node in graph.proto.node}
     names = reach(nodes, roots, feeds, through_controls)
     return [node for name, node in nodes.items() if name in names]
 
 
-def random_nodes(graph: Graph, feeds: Iterable[str], fetches: Iterable[str]) -> list[Any]:
+def random_nodes(graph: Graph, feeds: Iterable[str], fetches: Iterable[str]) -> list[Proto]:
     """The nodes that draw random numbers on the way to `fetches`."""
     fetches = list(fetches)
     flat = FlatGraph(graph, fetches)

@@ -11,7 +11,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ingot import hlo
 from ingot.errors import Error
@@ -21,15 +20,15 @@ from ingot.tf.graph.builder import Unstructured
 from ingot.tf.graph.evaluator import Evaluator, Scope
 from ingot.tf.graph.nodes import Node, Tensor, naming
 from ingot.tf.host import deferred
-from ingot.tf.values import dereferenced
+from ingot.tf.values import EdgeValue, dereferenced
 
-Apply = Callable[[Node, Sequence[Any]], list[Any]]
+Apply = Callable[[Node, Sequence[EdgeValue]], list[EdgeValue]]
 """Translates one node, from its inputs to its outputs."""
 Guard = frozenset[tuple[Value, bool]]
 _ALWAYS: Guard = frozenset()
 
 
-def run(translator: Evaluator, scope: Scope, apply: Apply) -> list[Any]:
+def run(translator: Evaluator, scope: Scope, apply: Apply) -> list[EdgeValue]:
     return _Run(translator, scope, apply).results()
 
 
@@ -49,7 +48,7 @@ class _Run:
         """None is the guard of what is dead."""
         self.sides: dict[Tensor, Guard | None] = {}
 
-    def results(self) -> list[Any]:
+    def results(self) -> list[EdgeValue]:
         scope = self.scope
         for position, node in enumerate(scope.body.nodes):
             scope.position = position
@@ -104,7 +103,7 @@ class _Run:
         if node.op in ("Switch", "RefSwitch"):
             self._switch(node, inputs[1], guard)
 
-    def _guarded(self, node: Node, inputs: list[Any], guard: Guard) -> list[Any]:
+    def _guarded(self, node: Node, inputs: list[EdgeValue], guard: Guard) -> list[EdgeValue]:
         translator, builder = self.translator, self.translator.builder
         outer, before, holds = builder.guard, dict(translator.contents), _holds(guard)
         with translator.undone_on_failure():
@@ -115,7 +114,7 @@ class _Run:
             translator.fill_cells(changes, chosen)
         return outputs
 
-    def _switch(self, node: Node, predicate: Any, guard: Guard) -> None:
+    def _switch(self, node: Node, predicate: EdgeValue, guard: Guard) -> None:
         translator = self.translator
         predicate = deferred.computed(translator, dereferenced(predicate))
         # A fed flag, such as `is_training`, is worth a program for each of its two values.
@@ -136,7 +135,7 @@ class _Run:
             shared |= {(functools.reduce(operator.or_, map(_holds, rests.values())), True)}
         self.nodes[node.name] = shared
 
-        outputs: list[Any] = []
+        outputs: list[EdgeValue] = []
         for at in reversed(rests):
             [value] = self.scope.lookup([node.inputs[at]])
             arrived = [self.apply(node, [value])[0], hlo.constant(at)]

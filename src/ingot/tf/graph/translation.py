@@ -21,7 +21,7 @@ from ingot.tf.graph.store import Store
 from ingot.tf.graph.translator import Translator
 from ingot.tf.host import deferred
 from ingot.tf.lists import TensorList
-from ingot.tf.values import Host, Variable, describe
+from ingot.tf.values import EdgeValue, Host, Variable, describe
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class _Ending:
         self.translator = translator
         self.results: list[Value] = []
 
-    def finish(self, body: Body, values: Sequence[Any]) -> Translation:
+    def finish(self, body: Body, values: Sequence[EdgeValue]) -> Translation:
         translator = self.translator
         tensors = [self._as_tensor(value, name) for value, (name, _) in zip(values, body.results)]
         updates: dict[Value, Value] = {}
@@ -131,7 +131,7 @@ class _Ending:
         stage = translator.stager.program(self.results, effects, updates)
         return Translation(stage, outputs, replaced)
 
-    def _as_tensor(self, value: Any, name: str) -> Value | Host:
+    def _as_tensor(self, value: EdgeValue, name: str) -> Value | Host:
         value = deferred.computed(self.translator, value)
         try:
             if isinstance(value, Variable):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,9 +34,18 @@ from ingot.tf.graph.stages import Runner
 from ingot.tf.graph.store import Store
 from ingot.tf.host import deferred
 from ingot.tf.registry import Const, Kernel, Sizes, Unread
-from ingot.tf.values import Cell, Function, Host, Variable, dereferenced, describe, values_in
+from ingot.tf.values import (
+    Cell,
+    EdgeValue,
+    Function,
+    Host,
+    HostFunction,
+    Variable,
+    dereferenced,
+    describe,
+    values_in,
+)
 
-# Kernels leave it to Python to trip over inputs that no valid graph has, such as a wrong rank.
 _LAYERS = {
     *("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "MatMul", "SparseMatMul"),
     *("Conv", "Conv2D", "Conv2DBackpropInput", "Conv3D", "Conv3DBackpropInputV2"),
@@ -44,6 +53,7 @@ _LAYERS = {
     *("XlaConv", "XlaConvV2", "XlaDot", "XlaDotV2", "XlaEinsum"),
 }
 """The ops whose products a narrow precision may change, unlike those within a solver or an FFT."""
+# Kernels leave it to Python to trip over inputs that no valid graph has, such as a wrong rank.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
@@ -71,10 +81,10 @@ class Translator(Evaluator):
         self.store = store
         self.variables: dict[str, Variable] = {}
         self._adjustable: frozenset[Symbol] = frozenset()
-        self._failed: tuple[Error, Node, Sequence[Any]] | None = None
+        self._failed: tuple[Error, Node, Sequence[EdgeValue]] | None = None
         guards.before_equality = self._interrupt_if_likely_equal
 
-    def call(self, function: Function | Body, arguments: Sequence[Any]) -> list[Any]:
+    def call(self, function: Function | Body, arguments: Sequence[EdgeValue]) -> list[EdgeValue]:
         self._adjustable = frozenset()
         body = self.graph.body_of(function)
         scope = Scope(body, arguments)
@@ -88,7 +98,7 @@ class Translator(Evaluator):
         finally:
             self.scopes.pop()
 
-    def apply(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
+    def apply(self, node: Node, inputs: Sequence[EdgeValue]) -> list[EdgeValue]:
         """Translate one node, and put its name on its ops and on any error."""
         builder = self.builder
         outer, builder.node, self.guards.origin = builder.node, node, str(node)
@@ -119,7 +129,7 @@ class Translator(Evaluator):
             return error
         (_, node, inputs), self.runner = self._failed, None
 
-        def fixed(x: Any) -> Any:
+        def fixed(x: EdgeValue) -> EdgeValue:
             if not isinstance(x, Value):
                 return x
             if (sizes := self.folder.sizes(x)) is not None and sizes.dtype == object:
@@ -134,7 +144,7 @@ class Translator(Evaluator):
             return clearer
         return error
 
-    def _dispatch(self, node: Node, inputs: Sequence[Any]) -> Any:
+    def _dispatch(self, node: Node, inputs: Sequence[EdgeValue]) -> object:
         kernel = node.kernel
         for kind, overload in kernel.overloads.items():
             if any(isinstance(value, kind) for value in inputs):
@@ -143,7 +153,9 @@ class Translator(Evaluator):
                     return result
         return self._invoke_on_equal_sizes(node, kernel, inputs)
 
-    def _invoke_on_equal_sizes(self, node: Node, kernel: Kernel, inputs: Sequence[Any]) -> Any:
+    def _invoke_on_equal_sizes(
+        self, node: Node, kernel: Kernel, inputs: Sequence[EdgeValue]
+    ) -> object:
         """Where a kernel compares two counts of data, guess that they are equal, and check it."""
         if not self.builder.definitions:
             return self.invoke(node, kernel, inputs)
@@ -167,7 +179,7 @@ class Translator(Evaluator):
             if size is not None and not is_static(size) and symbol not in self.guards.example:
                 raise _LikelyEqual(symbol, size)
 
-    def _find_sizes_with_large_bounds(self, outputs: Sequence[Any]) -> None:
+    def _find_sizes_with_large_bounds(self, outputs: Sequence[EdgeValue]) -> None:
         if not self.assumptions.keeps_counts:
             for symbol in self.unknown_symbols(
                 n for x in outputs if isinstance(x, Value) for n in x.shape
@@ -180,7 +192,7 @@ class Translator(Evaluator):
             if isinstance(size, Symbolic) and hint(bound_of(size, known)) > _LARGEST_BOUNDED_BYTES:
                 self.guards.value(size)
 
-    def invoke(self, node: Node, kernel: Kernel, inputs: Sequence[Any]) -> Any:
+    def invoke(self, node: Node, kernel: Kernel, inputs: Sequence[EdgeValue]) -> object:
         """Call a kernel, with each input in the form that its annotation asks for."""
         length, at = kernel.list_length(len(inputs)), 0
         arguments: list[Any] = []
@@ -195,12 +207,12 @@ class Translator(Evaluator):
                 at += 1
         return kernel.implementation(*arguments, **kernel.keywords(node.attributes_for(kernel)))
 
-    def coerce(self, value: Any, kind: Any) -> Any:
+    def coerce(self, value: EdgeValue, kind: Any) -> EdgeValue:
         """Bring a value to a kind of input. Only `Unread` leaves a reference variable unread."""
         if kind is Unread or (kind is Value and isinstance(value, Value)):
             return value
         value = value if kind is Variable else dereferenced(value)
-        if kind is Any:
+        if kind is EdgeValue:
             return value
         value = deferred.computed(self, value)
         if kind is Sizes:
@@ -218,7 +230,7 @@ class Translator(Evaluator):
         wanted = "tensor" if kind in (Value, Const) else kind.__name__
         raise Error(f"it needs a {wanted}, but got {describe(value)}")
 
-    def _as_outputs(self, result: Any) -> list[Any]:
+    def _as_outputs(self, result: object) -> list[EdgeValue]:
         if isinstance(result, Value):
             return [result] if isinstance(result.type, ArrayType) else hlo.leaves(result)
         if isinstance(result, tuple | list):
@@ -227,7 +239,7 @@ class Translator(Evaluator):
             return [literal(np.asarray(result))]
         return [] if result is None else [result]
 
-    def on_host(self, function: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
+    def on_host(self, function: HostFunction, inputs: Sequence[EdgeValue]) -> list[EdgeValue]:
         tensors = [x if isinstance(x, Host) else self.coerce(x, Value) for x in inputs]
         return self.run_python(function, tensors)
 

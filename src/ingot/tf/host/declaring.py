@@ -24,7 +24,7 @@ from ingot.tf.graph.translator import literal
 from ingot.tf.host import deferred
 from ingot.tf.host.deferred import Deferred, OnHost, Step
 from ingot.tf.registry import Unread, kernel
-from ingot.tf.values import dereferenced
+from ingot.tf.values import EdgeValue, HostFunction, dereferenced
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -48,11 +48,11 @@ def kind_of(dtype: np.dtype) -> Gives:
 
 def defer(
     translator: Evaluator,
-    function: Callable[..., Any],
-    inputs: Sequence[Any],
+    function: HostFunction,
+    inputs: Sequence[EdgeValue],
     *gives: Gives,
     is_pure: bool = True,
-) -> list[Any]:
+) -> list[EdgeValue]:
     """Apply `function`, which returns one array or a sequence of several, in each call.
 
     Numbers of a steady shape come back as values, and the rest stays on the host. A pure
@@ -106,7 +106,7 @@ def host_overload(
     return register
 
 
-def belongs_on_host(context: Context, inputs: Sequence[Any]) -> bool:
+def belongs_on_host(context: Context, inputs: Sequence[EdgeValue]) -> bool:
     """Numbers go to compiled code once they meet any that are there, such as a model's weights."""
     return any(map(deferred.is_text, inputs)) or all(
         isinstance(value, Deferred) or deferred.known_array(context.translator, value) is not None
@@ -119,9 +119,9 @@ class _Deferring:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: HostFunction,
         gives: Sequence[Gives],
-        accepts: Callable[[Context, Sequence[Any]], bool],
+        accepts: Callable[[Context, Sequence[EdgeValue]], bool],
     ) -> None:
         self._function, self._gives, self._accepts = function, gives, accepts
         self.__module__ = function.__module__

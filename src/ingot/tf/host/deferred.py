@@ -15,7 +15,7 @@ import numpy as np
 from ingot.errors import Error
 from ingot.hlo import Value
 from ingot.tf.graph.evaluator import Evaluator
-from ingot.tf.values import Host, describe
+from ingot.tf.values import EdgeValue, Host, HostFunction, describe
 
 # What NumPy raises for inputs that do not fit an op.
 _REFUSALS = (Error, ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
@@ -25,8 +25,8 @@ _REFUSALS = (Error, ArithmeticError, LookupError, MemoryError, TypeError, ValueE
 class Step:
     """A function on arrays, which returns one array or a sequence of `count` of them."""
 
-    function: Callable[..., Any]
-    inputs: Sequence[Any]
+    function: HostFunction
+    inputs: Sequence[EdgeValue]
     node: str
     count: int | None = None
     kept: tuple[Host, int] | None = None
@@ -48,22 +48,22 @@ class Deferred:
 OnHost = Host | Deferred
 
 
-def is_text(value: Any) -> bool:
+def is_text(value: EdgeValue) -> bool:
     return isinstance(value, Host) or (isinstance(value, Deferred) and value.is_text)
 
 
-def varies(value: Any) -> bool:
+def varies(value: EdgeValue) -> bool:
     return isinstance(value, Deferred) and value.varies
 
 
-def known_array(translator: Evaluator, value: Any) -> np.ndarray | None:
+def known_array(translator: Evaluator, value: EdgeValue) -> np.ndarray | None:
     """The elements of a value that no call can change."""
     if isinstance(value, Host):
         return value.array
     return translator.folder.fold(value) if isinstance(value, Value) else None
 
 
-def compute(translator: Evaluator, wanted: Sequence[Deferred]) -> list[Any]:
+def compute(translator: Evaluator, wanted: Sequence[Deferred]) -> list[EdgeValue]:
     """Add a step to the call that computes `wanted`, and return them as values or strings."""
     missing = [deferred for deferred in wanted if deferred.computed is None]
     if missing:
@@ -76,7 +76,7 @@ def compute(translator: Evaluator, wanted: Sequence[Deferred]) -> list[Any]:
     return [deferred.computed for deferred in wanted]
 
 
-def computed(translator: Evaluator, value: Any) -> Any:
+def computed(translator: Evaluator, value: EdgeValue) -> EdgeValue:
     """Any value as it is, unless it is deferred."""
     return compute(translator, [value])[0] if isinstance(value, Deferred) else value
 
@@ -92,7 +92,7 @@ class _Routine:
         self.starts: dict[Step, int] = {}
         self._registers: list[Any] = []
         self._input_registers: list[int] = []
-        self._instructions: list[tuple[Callable[..., Any], list[int], int | slice, str]] = []
+        self._instructions: list[tuple[HostFunction, list[int], int | slice, str]] = []
 
         pending = [deferred.step for deferred in wanted]
         while pending:
@@ -113,7 +113,7 @@ class _Routine:
         self._registers += [None] * (step.count or 1)
         self._instructions.append((function, sources, _span(start, step.count), step.node))
 
-    def _register_of(self, translator: Evaluator, value: Any) -> int:
+    def _register_of(self, translator: Evaluator, value: EdgeValue) -> int:
         if isinstance(value, Deferred):
             return self.starts[value.step] + value.position
         self._registers.append(known := known_array(translator, value))

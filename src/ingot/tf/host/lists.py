@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ingot.tf.formats import tensors
 from ingot.tf.graph.evaluator import Evaluator
 from ingot.tf.host.declaring import Gives, boxed, defer, elements
 from ingot.tf.lists import Index, LooseList, TensorList, as_index, known_index, merge_shapes
+from ingot.tf.values import EdgeValue, HostFunction
 
 _Writes: TypeAlias = "tuple[int, np.ndarray, _Writes] | None"
 
@@ -67,7 +68,9 @@ def _flatten(contents: np.ndarray) -> np.ndarray:
     return boxed(contents.item().flattened())
 
 
-def _defer(translator: Evaluator, function: Callable[..., Any], *inputs: Any, gives: Gives) -> Any:
+def _defer(
+    translator: Evaluator, function: HostFunction, *inputs: EdgeValue, gives: Gives
+) -> EdgeValue:
     return defer(translator, function, inputs, gives)[0]
 
 
@@ -75,12 +78,12 @@ def _defer(translator: Evaluator, function: Callable[..., Any], *inputs: Any, gi
 class HostList(TensorList):
     """Its elements may differ in shape, and no code is specialised on their number."""
 
-    contents: Any
+    contents: EdgeValue
     """An opaque scalar on the host."""
 
     @staticmethod
     def of_rows(
-        translator: Evaluator, tensor: Any, dtype: np.dtype, element_shape: tensors.Shape
+        translator: Evaluator, tensor: EdgeValue, dtype: np.dtype, element_shape: tensors.Shape
     ) -> HostList:
         contents = _defer(translator, _of_rows, tensor, gives=Gives.STRINGS)
         count = _defer(translator, _count, contents, gives=Gives.NUMBERS | Gives.DENSE)
@@ -118,13 +121,15 @@ class HostList(TensorList):
     def packed(self) -> None:
         return None
 
-    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> Any:
+    def stacked(self, translator: Evaluator, shape: tensors.Shape = None) -> EdgeValue:
         def stack(contents: np.ndarray, length: np.ndarray) -> np.ndarray:
             return self._stack(contents.item().pick(range(length)), shape)
 
         return self._read(translator, stack, hlo.as_value(self.length))
 
-    def gathered(self, translator: Evaluator, indices: Any, shape: tensors.Shape) -> Any:
+    def gathered(
+        self, translator: Evaluator, indices: EdgeValue, shape: tensors.Shape
+    ) -> EdgeValue:
         def gather(contents: np.ndarray, length: np.ndarray, indices: np.ndarray) -> np.ndarray:
             if np.any(outside := (indices < 0) | (indices >= length)):
                 raise Error(f"index {indices[outside][0]} is not in [0, {length})")
@@ -133,7 +138,7 @@ class HostList(TensorList):
         return self._read(translator, gather, hlo.as_value(self.length), indices)
 
     def scattered(
-        self, translator: Evaluator, indices: np.ndarray, rows: Any, grow: bool
+        self, translator: Evaluator, indices: np.ndarray, rows: EdgeValue, grow: bool
     ) -> TensorList:
         def scatter(contents: np.ndarray, rows: np.ndarray) -> np.ndarray:
             if indices.ndim != 1 or rows.shape[:1] != indices.shape:
@@ -152,7 +157,7 @@ class HostList(TensorList):
             self, contents=contents, length=self._reaching(last) if grow else self.length
         )
 
-    def concatenated(self, context: Context, shape: tensors.Shape) -> list[Any]:
+    def concatenated(self, context: Context, shape: tensors.Shape) -> list[EdgeValue]:
         def concatenate(contents: np.ndarray, length: np.ndarray) -> list[np.ndarray]:
             items = contents.item().pick(range(length))
             parts = [self._zeros(items, shape) if item is None else item for item in items]
@@ -167,14 +172,14 @@ class HostList(TensorList):
             context.translator, concatenate, inputs, self._gives | Gives.RAGGED, Gives.NUMBERS
         )
 
-    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> Any:
+    def _get(self, translator: Evaluator, index: Index, shape: tensors.Shape) -> EdgeValue:
         def get(contents: np.ndarray, length: np.ndarray, index: np.ndarray) -> np.ndarray:
             item = contents.item().get(index.item())
             return self._zeros(contents.item().pick(range(length)), shape) if item is None else item
 
         return self._read(translator, get, hlo.as_value(self.length), hlo.as_value(index))
 
-    def _set(self, translator: Evaluator, index: Index, item: Any, grow: bool) -> TensorList:
+    def _set(self, translator: Evaluator, index: Index, item: EdgeValue, grow: bool) -> TensorList:
         inputs = self.contents, hlo.as_value(index), item
         contents = _defer(translator, _write, *inputs, gives=Gives.STRINGS)
         return replace(
@@ -190,7 +195,7 @@ class HostList(TensorList):
     def _shortened(self, length: Index) -> TensorList:
         return replace(self, length=length)
 
-    def _read(self, translator: Evaluator, function: Callable[..., Any], *inputs: Any) -> Any:
+    def _read(self, translator: Evaluator, function: HostFunction, *inputs: EdgeValue) -> EdgeValue:
         return _defer(translator, function, self.contents, *inputs, gives=self._gives | Gives.DENSE)
 
     def _zeros(self, items: Sequence[np.ndarray | None], shape: tensors.Shape) -> np.ndarray:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from ingot import hlo
 from ingot.errors import Error
@@ -11,10 +10,13 @@ from ingot.hlo import Value, ops
 from ingot.hlo.sizes import at_most, is_static
 from ingot.tf.context import Context
 from ingot.tf.registry import Host, kernel
+from ingot.tf.values import EdgeValue
 
 
 @kernel("Assert")
-def assert_(context: Context, condition: Value, data: list[Any], *, summarize: int = 3) -> None:
+def assert_(
+    context: Context, condition: Value, data: list[EdgeValue], *, summarize: int = 3
+) -> None:
     if condition.size != 1 or condition.rank > 1:
         raise Error(f"the condition must be a scalar, but it is {condition.type}")
     known = context.maybe_constant(condition)
@@ -33,7 +35,7 @@ def assert_(context: Context, condition: Value, data: list[Any], *, summarize: i
     context.check(condition.reshape([]), *message)
 
 
-def _pieces(context: Context, item: Any, count: int) -> Iterator[object]:
+def _pieces(context: Context, item: EdgeValue, count: int) -> Iterator[object]:
     """The first elements of a tensor: as text where they are known, and otherwise as values."""
     if isinstance(item, Host) and item.array is not None:
         yield from (text.decode(errors="replace") for text in item.array.flat[:count])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 from ingot import hlo
 from ingot.errors import Error
@@ -14,10 +13,11 @@ from ingot.tf.graph.loops import translate_loop
 from ingot.tf.kernels.host.loops import run_on_host
 from ingot.tf.kernels.operands import has_elements
 from ingot.tf.registry import Function, Unread, kernel
+from ingot.tf.values import EdgeValue
 
 
 @kernel("PartitionedCall", "StatefulPartitionedCall")
-def call(context: Context, arguments: list[Any], *, f: Function) -> list[Any]:
+def call(context: Context, arguments: list[EdgeValue], *, f: Function) -> list[EdgeValue]:
     return context.call(f, *arguments)
 
 
@@ -33,19 +33,19 @@ def to_bool(condition: Value) -> Value:
 def if_(
     context: Context,
     condition: Value,
-    inputs: list[Any],
+    inputs: list[EdgeValue],
     *,
     then_branch: Function,
     else_branch: Function,
-) -> list[Any]:
+) -> list[EdgeValue]:
     both = [then_branch, else_branch]
     return branching.choose(context.translator, to_bool(condition), both, inputs)
 
 
 @kernel("Case", "StatelessCase")
 def case(
-    context: Context, index: Value, inputs: list[Any], *, branches: tuple[Function, ...]
-) -> list[Any]:
+    context: Context, index: Value, inputs: list[EdgeValue], *, branches: tuple[Function, ...]
+) -> list[EdgeValue]:
     if index.rank or not branches:
         raise Error(
             f"it needs a scalar index and a branch, but has {index.type} and {len(branches)}"
@@ -54,10 +54,12 @@ def case(
 
 
 @kernel("While", "StatelessWhile", "XlaWhile")
-def while_(context: Context, inputs: list[Unread], *, cond: Function, body: Function) -> list[Any]:
+def while_(
+    context: Context, inputs: list[Unread], *, cond: Function, body: Function
+) -> list[EdgeValue]:
     translator = context.translator
 
-    def test(state: list[Any]) -> Value:
+    def test(state: list[EdgeValue]) -> Value:
         [goes_on] = context.call(cond, *state)
         return to_bool(translator.coerce(goes_on, Value))
 
@@ -74,7 +76,7 @@ def switch(data: Unread, predicate: Value) -> list[object]:
 
 
 @kernel("Merge", "RefMerge", outputs=("output", "value_index"))
-def merge(inputs: list[Any]) -> list[object]:
+def merge(inputs: list[EdgeValue]) -> list[object]:
     """With no Switch in sight every input is alive, and any may be taken."""
     return [inputs[0], hlo.constant(0)]
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ingot import hlo
@@ -11,14 +9,15 @@ from ingot.hlo import Value
 from ingot.tf.context import Context
 from ingot.tf.lists import ListTensor, TensorList
 from ingot.tf.registry import kernel
+from ingot.tf.values import EdgeValue
 
 _Lists = TensorList | ListTensor
 
 
-def _numbered(inputs: list[Any], lists: list[TensorList]) -> list[Any]:
+def _numbered(inputs: list[EdgeValue], lists: list[TensorList]) -> list[EdgeValue]:
     """Put each list in `lists`, and its position there in its place."""
 
-    def number(value: Any) -> Any:
+    def number(value: EdgeValue) -> EdgeValue:
         if isinstance(value, TensorList):
             value = ListTensor((value,), ())
         if not isinstance(value, ListTensor):
@@ -31,13 +30,13 @@ def _numbered(inputs: list[Any], lists: list[TensorList]) -> list[Any]:
 
 
 @kernel("Shape", "Size", "Rank", on=_Lists)
-def measure(context: Context, inputs: list[Any]) -> Any:
+def measure(context: Context, inputs: list[EdgeValue]) -> EdgeValue:
     return context.plain(*_numbered(inputs, []))
 
 
 @kernel("Reshape", "ExpandDims", "Squeeze", "Tile", "StridedSlice", "GatherV2", on=_Lists)
 @kernel("Pack", "Unpack", "ConcatV2", on=_Lists)
-def move(context: Context, inputs: list[Any]) -> list[_Lists]:
+def move(context: Context, inputs: list[EdgeValue]) -> list[_Lists]:
     lists: list[TensorList] = []
     results = context.plain(*_numbered(inputs, lists))
     moved: list[_Lists] = []

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ingot import hlo
@@ -13,7 +11,7 @@ from ingot.tf.context import Context
 from ingot.tf.formats import tensors
 from ingot.tf.graph.nodes import type_name
 from ingot.tf.registry import Host, Unread, Variable, kernel
-from ingot.tf.values import ABSENT, describe
+from ingot.tf.values import ABSENT, EdgeValue, describe
 
 
 @kernel("Const", "HostConst")
@@ -35,7 +33,7 @@ def argument(context: Context, *, index: int) -> list[object]:
 
 
 @kernel("_Retval")
-def result(value: Any, *, T: np.dtype | None) -> list[object]:
+def result(value: EdgeValue, *, T: np.dtype | None) -> list[object]:
     if T is not None and T != tensors.VARIANT and value is not ABSENT:
         match value:
             case Value(dtype=dtype):
@@ -62,7 +60,7 @@ def identity(x: Unread) -> list[object]:
 
 
 @kernel("Snapshot", "DeepCopy")
-def snapshot(x: Any) -> list[object]:
+def snapshot(x: EdgeValue) -> list[object]:
     return [x]
 
 
@@ -84,14 +82,14 @@ def absent() -> object:
 
 
 @kernel("OptionalFromValue")
-def optional_from_value(components: list[Any]) -> list[object]:
+def optional_from_value(components: list[EdgeValue]) -> list[object]:
     if len(components) != 1:
         raise UnsupportedError("an optional must hold exactly one tensor")
     return components
 
 
 @kernel("OptionalGetValue")
-def optional_get_value(optional: Any) -> list[object]:
+def optional_get_value(optional: EdgeValue) -> list[object]:
     """It may be absent still, since nested conditionals keep optionals in optionals."""
     return [optional]
 

@@ -6,7 +6,6 @@ Each op on an array passes on a `flow`, a number whose only use is to order thos
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from ingot.tf.graph.translator import Translator
 from ingot.tf.kernels import tensor_lists
 from ingot.tf.lists import Index, LooseList, PackedList, TensorList, as_index
 from ingot.tf.registry import Const, Sizes, kernel
-from ingot.tf.values import Cell
+from ingot.tf.values import Cell, EdgeValue
 
 
 class ListCell(Cell):
@@ -75,7 +74,7 @@ class TensorArray(ListCell):
     def parts(self) -> tuple[Cell, ...]:
         return (self,) if self.record is None else (self, self.record)
 
-    def write(self, translator: Translator, index: Index, item: Any) -> None:
+    def write(self, translator: Translator, index: Index, item: EdgeValue) -> None:
         items: TensorList = self.get()
         if self.accumulates and not _is_known_unset(items, index):
             item = translator.coerce(item, Value)
@@ -142,14 +141,16 @@ def size(array: TensorArray, flow: Value) -> Value:
 
 
 @kernel("TensorArrayReadV3")
-def read(context: Context, array: TensorArray, index: Value, flow: Value) -> list[Any]:
+def read(context: Context, array: TensorArray, index: Value, flow: Value) -> list[EdgeValue]:
     item = array.get().get(context.translator, as_index(context.translator, index))
     array.require_readable(context.translator, index)
     return [item]
 
 
 @kernel("TensorArrayWriteV3")
-def write(context: Context, array: TensorArray, index: Value, item: Any, flow: Value) -> Value:
+def write(
+    context: Context, array: TensorArray, index: Value, item: EdgeValue, flow: Value
+) -> Value:
     array.write(context.translator, as_index(context.translator, index), item)
     return flow
 
@@ -162,7 +163,7 @@ def gather(
     flow: Value,
     *,
     element_shape: tensors.Shape = None,
-) -> Any:
+) -> EdgeValue:
     rows = tensor_lists.gathered(context.translator, array.get(), indices, element_shape)
     if element_shape is None or None in element_shape:
         array.require_readable(context.translator, indices)
@@ -170,7 +171,9 @@ def gather(
 
 
 @kernel("TensorArrayScatterV3")
-def scatter(context: Context, array: TensorArray, indices: Value, rows: Any, flow: Value) -> Value:
+def scatter(
+    context: Context, array: TensorArray, indices: Value, rows: EdgeValue, flow: Value
+) -> Value:
     translator, items = context.translator, array.get()
     if not array.accumulates:
         array.set(tensor_lists.scattered(translator, items, indices, rows, array.grows))
@@ -198,7 +201,7 @@ def concat(
     flow: Value,
     *,
     element_shape_except0: tensors.Shape = None,
-) -> Any:
+) -> EdgeValue:
     shape = None if element_shape_except0 is None else (None, *element_shape_except0)
     items = array.get()
     if array.accumulates and items.length != array.split_count:
@@ -230,13 +233,13 @@ def stack(context: Context, limit: Sizes, *, elem_type: np.dtype) -> ListCell:
 
 
 @kernel("StackPushV2")
-def push(context: Context, handle: ListCell, item: Any) -> list[Any]:
+def push(context: Context, handle: ListCell, item: EdgeValue) -> list[EdgeValue]:
     handle.set(handle.get().push(context.translator, item))
     return [item]
 
 
 @kernel("StackPopV2")
-def pop(context: Context, handle: ListCell) -> list[Any]:
+def pop(context: Context, handle: ListCell) -> list[EdgeValue]:
     rest, item = handle.get().pop(context.translator)
     handle.set(rest)
     return [item]

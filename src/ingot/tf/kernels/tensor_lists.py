@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,7 @@ from ingot.tf.lists import (
     unset_items,
 )
 from ingot.tf.registry import Const, Sizes, kernel
-from ingot.tf.values import ABSENT
+from ingot.tf.values import ABSENT, EdgeValue
 
 
 def _shape(context: Context, shape: Value) -> tensors.Shape:
@@ -73,14 +72,14 @@ def unset(
     return LooseList(dtype, shape, count, None, unset_items(count))
 
 
-def _as_rows(translator: Translator, tensor: Any) -> Value:
+def _as_rows(translator: Translator, tensor: EdgeValue) -> Value:
     rows: Value = translator.coerce(tensor, Value)
     if not rows.rank:
         raise Error(f"it needs rows, but {rows.type} is a scalar")
     return rows
 
 
-def unstacked(translator: Translator, tensor: Any, shape: tensors.Shape = None) -> PackedList:
+def unstacked(translator: Translator, tensor: EdgeValue, shape: tensors.Shape = None) -> PackedList:
     return PackedList.of(_as_rows(translator, tensor), shape)
 
 
@@ -98,7 +97,7 @@ def has_length(translator: Translator, items: TensorList, length: int) -> bool:
 
 def gathered(
     translator: Translator, items: TensorList, indices: Value, shape: tensors.Shape
-) -> Any:
+) -> EdgeValue:
     if isinstance(items, HostList):
         return items.gathered(translator, indices, shape)
     if has_length(translator, items, indices.size) and counts_up(translator, indices):
@@ -119,7 +118,7 @@ def gathered(
 
 
 def scattered(
-    translator: Translator, items: TensorList, places: Value, rows: Any, grow: bool
+    translator: Translator, items: TensorList, places: Value, rows: EdgeValue, grow: bool
 ) -> TensorList:
     if deferred.is_text(rows):
         held = HostList.of(translator, items)
@@ -146,7 +145,7 @@ def scattered(
 
 def concatenated(
     context: Context, items: TensorList, shape: tensors.Shape, leading: Sequence[int] = ()
-) -> Sequence[Any]:
+) -> Sequence[EdgeValue]:
     """The elements joined along their first axis, and each one's size along it."""
     if isinstance(items, HostList) or items.dtype == tensors.STRING:
         return HostList.of(context.translator, items).concatenated(context, shape)
@@ -158,7 +157,9 @@ def concatenated(
         rows = items.buffer[:count].reshape([count * size, *rest])
         return rows, hlo.full([count], size, hlo.s64)
     loose = items.loose(context.translator)
-    parts: list[Any] = [x if x is None else _as_rows(context.translator, x) for x in loose.items]
+    parts: list[EdgeValue] = [
+        x if x is None else _as_rows(context.translator, x) for x in loose.items
+    ]
     shapes = [part.shape for part in parts if part is not None]
     shape = merge_shapes(loose.element_shape, shape)
     if shape == ():
@@ -167,7 +168,7 @@ def concatenated(
     for sizes in shapes:
         tail = merge_shapes(tail, sizes[1:])
 
-    def zeros(size: int | None) -> Any:
+    def zeros(size: int | None) -> EdgeValue:
         return replace(loose, element_shape=None).zeros(None if tail is None else (size, *tail))
 
     seen = {shape[0]} if shape and shape[0] is not None else {sizes[0] for sizes in shapes}
@@ -198,7 +199,7 @@ def as_limit(limit: np.ndarray) -> int | None:
     return most if most >= 0 else None
 
 
-def _holding(like: TensorList, items: Sequence[Any]) -> LooseList:
+def _holding(like: TensorList, items: Sequence[EdgeValue]) -> LooseList:
     return LooseList(like.dtype, like.element_shape, len(items), like.limit, tuple(items))
 
 
@@ -219,7 +220,7 @@ def reserve(context: Context, shape: Value, count: Value, *, element_dtype: np.d
 
 @kernel("TensorListFromTensor")
 def from_tensor(
-    context: Context, tensor: Any, shape: Value, *, element_dtype: np.dtype
+    context: Context, tensor: EdgeValue, shape: Value, *, element_dtype: np.dtype
 ) -> TensorList:
     if deferred.is_text(tensor):
         return HostList.of_rows(context.translator, tensor, element_dtype, _shape(context, shape))
@@ -239,14 +240,14 @@ def element_shape(items: TensorList, *, shape_type: DType) -> Value:
 
 
 @kernel("TensorListPushBack")
-def push_back(context: Context, items: TensorList, item: Any) -> TensorList:
+def push_back(context: Context, items: TensorList, item: EdgeValue) -> TensorList:
     return items.push(context.translator, item)
 
 
 @kernel("TensorListPopBack", outputs=("output_handle", "tensor"))
 def pop_back(
     context: Context, items: TensorList, shape: Value, *, element_dtype: np.dtype
-) -> tuple[TensorList, Any]:
+) -> tuple[TensorList, EdgeValue]:
     _require_type(items, element_dtype)
     return items.pop(context.translator, _shape(context, shape))
 
@@ -254,7 +255,7 @@ def pop_back(
 @kernel("TensorListGetItem")
 def get_item(
     context: Context, items: TensorList, index: Value, shape: Value, *, element_dtype: np.dtype
-) -> list[Any]:
+) -> list[EdgeValue]:
     _require_type(items, element_dtype)
     translator = context.translator
     return [items.get(translator, as_index(translator, index), _shape(context, shape))]
@@ -265,7 +266,7 @@ def set_item(
     context: Context,
     items: TensorList,
     index: Value,
-    item: Any,
+    item: EdgeValue,
     *,
     resize_if_index_out_of_bounds: bool = False,
 ) -> TensorList:
@@ -281,7 +282,7 @@ def stack(
     *,
     element_dtype: np.dtype,
     num_elements: int = -1,
-) -> Any:
+) -> EdgeValue:
     _require_type(items, element_dtype)
     if num_elements >= 0:
         message = "the list has ", items.length, f" elements, not {num_elements}"
@@ -294,7 +295,7 @@ def stack(
 @kernel("TensorListGather")
 def gather(
     context: Context, items: TensorList, indices: Value, shape: Value, *, element_dtype: np.dtype
-) -> Any:
+) -> EdgeValue:
     _require_type(items, element_dtype)
     return gathered(context.translator, items, indices, _needed_shape(context, items, shape))
 
@@ -302,7 +303,7 @@ def gather(
 @kernel("TensorListScatter", "TensorListScatterV2")
 def scatter(
     context: Context,
-    rows: Any,
+    rows: EdgeValue,
     indices: Value,
     shape: Value,
     count: Sizes | None = None,
@@ -315,14 +316,16 @@ def scatter(
 
 
 @kernel("TensorListScatterIntoExistingList")
-def scatter_into(context: Context, items: TensorList, rows: Any, indices: Value) -> TensorList:
+def scatter_into(
+    context: Context, items: TensorList, rows: EdgeValue, indices: Value
+) -> TensorList:
     return scattered(context.translator, items, indices, rows, grow=True)
 
 
 @kernel("TensorListConcatV2", outputs=("tensor", "lengths"))
 def concat(
     context: Context, items: TensorList, shape: Value, leading: Const, *, element_dtype: np.dtype
-) -> Any:
+) -> EdgeValue:
     _require_type(items, element_dtype)
     return concatenated(context, items, _shape(context, shape), leading.tolist())
 
@@ -347,7 +350,7 @@ def zeros_like(context: Context, items: TensorList) -> TensorList:
         buffer = None if items.buffer is None else hlo.full_like(items.buffer, 0)
         return replace(items, buffer=buffer, repeated=None, carrier=None, grown=0)
 
-    def zeros(item: Any) -> Any:
+    def zeros(item: EdgeValue) -> EdgeValue:
         if isinstance(item, TensorList):
             return zeros_like(context, item)
         if item is None or item is ABSENT:
@@ -365,7 +368,7 @@ def add_n(context: Context, lists: list[TensorList]) -> TensorList:
     return total
 
 
-def _add(context: Context, first: Any, second: Any) -> Any:
+def _add(context: Context, first: EdgeValue, second: EdgeValue) -> EdgeValue:
     translator = context.translator
     if first is None or second is None:
         return second if first is None else first

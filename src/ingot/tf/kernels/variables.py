@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ingot import hlo
@@ -13,6 +11,7 @@ from ingot.tf.context import Context
 from ingot.tf.formats import tensors
 from ingot.tf.graph.nodes import type_name
 from ingot.tf.registry import Host, Variable, kernel
+from ingot.tf.values import EdgeValue
 
 
 @kernel("VarHandleOp", "VariableV2", "Variable")
@@ -43,7 +42,7 @@ def variable_shape(handle: Variable, *, out_type: DType = hlo.s32) -> Value:
     return hlo.constant(handle.read().shape, out_type)
 
 
-def _assign(context: Context, handle: Variable, value: Any, validate_shape: bool) -> None:
+def _assign(context: Context, handle: Variable, value: EdgeValue, validate_shape: bool) -> None:
     if not isinstance(value, Host):
         value = context.translator.coerce(value, Value)
     old = handle.get()
@@ -59,14 +58,14 @@ def _require_shape(handle: Variable, value: Value) -> None:
 
 @kernel("AssignVariableOp")
 def assign_variable(
-    context: Context, handle: Variable, value: Any, *, validate_shape: bool = False
+    context: Context, handle: Variable, value: EdgeValue, *, validate_shape: bool = False
 ) -> None:
     _assign(context, handle, value, validate_shape)
 
 
 @kernel("Assign")
 def assign(
-    context: Context, handle: Variable, value: Any, *, validate_shape: bool = True
+    context: Context, handle: Variable, value: EdgeValue, *, validate_shape: bool = True
 ) -> Variable:
     _assign(context, handle, value, validate_shape)
     return handle

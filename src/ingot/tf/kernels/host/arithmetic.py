@@ -16,9 +16,10 @@ from ingot.tf.host.words import Words
 from ingot.tf.kernels.host.ragged import require_within
 from ingot.tf.kernels.host.tokens import packed
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue, HostFunction
 
 
-def _binary(function: Callable[..., Any]) -> Callable[[np.ndarray, np.ndarray], Any]:
+def _binary(function: HostFunction) -> Callable[[np.ndarray, np.ndarray], Any]:
     return lambda x, y: function(x, y)
 
 
@@ -40,7 +41,7 @@ for _op, _function in _ELEMENTWISE.items():
 
 
 @kernel("Equal", on=OnHost)
-def equal(context: Context, x: Unread, y: Unread) -> Any:
+def equal(context: Context, x: Unread, y: Unread) -> EdgeValue:
     """Keras compares every word with its mask token, which must not unpack them."""
 
     def compare(x: np.ndarray | Words, y: np.ndarray) -> np.ndarray:
@@ -82,11 +83,11 @@ def real_div(x: np.ndarray, y: np.ndarray) -> Any:
     return _dividing(np.floor_divide)(x - np.fmod(x, y), y)
 
 
-def _unary(function: Callable[..., Any]) -> Callable[[np.ndarray], Any]:
+def _unary(function: HostFunction) -> Callable[[np.ndarray], Any]:
     return lambda x: np.asarray(function(x), x.dtype)
 
 
-_UNARY: dict[str, Callable[..., Any]] = {
+_UNARY: dict[str, HostFunction] = {
     "LogicalNot": np.logical_not,
     "Neg": np.negative,
     "Abs": np.abs,
@@ -103,7 +104,7 @@ def cast(x: np.ndarray, *, DstT: np.dtype) -> np.ndarray:
     return x.astype(DstT, copy=False)
 
 
-def _reduction(function: np.ufunc, identity: Callable[[np.dtype], Any]) -> Callable[..., Any]:
+def _reduction(function: np.ufunc, identity: Callable[[np.dtype], Any]) -> HostFunction:
     def reduce(x: np.ndarray, axes: np.ndarray, *, keep_dims: bool = False) -> Any:
         along, start = tuple(elements(axes)), identity(x.dtype)
         return function.reduce(x, along, x.dtype, keepdims=keep_dims, initial=start)
@@ -129,7 +130,7 @@ host_overload("Prod")(_reduction(np.multiply, lambda _: 1))
 host_overload("All")(_reduction(np.logical_and, lambda _: True))
 
 
-def _by_segment(function: np.ufunc, identity: Callable[[np.dtype], Any]) -> Callable[..., Any]:
+def _by_segment(function: np.ufunc, identity: Callable[[np.dtype], Any]) -> HostFunction:
     def reduce(x: np.ndarray, ids: np.ndarray, count: np.ndarray) -> np.ndarray:
         """A negative id drops its element."""
         result = np.full((count.item(), *x.shape[ids.ndim :]), identity(x.dtype), x.dtype)

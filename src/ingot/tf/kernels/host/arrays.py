@@ -19,6 +19,7 @@ from ingot.tf.host.declaring import Gives, belongs_on_host, defer, elements, hos
 from ingot.tf.host.deferred import OnHost, known_array
 from ingot.tf.kernels.host.ragged import require_within
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 _INT32 = np.dtype(np.int32)
 
@@ -137,7 +138,7 @@ def slice_(x: np.ndarray, begin: np.ndarray, size: np.ndarray) -> np.ndarray:
 
 def _into_parts(
     context: Context, function: Callable[..., list[np.ndarray]], inputs: list[object], count: int
-) -> Any:
+) -> EdgeValue:
     if not belongs_on_host(context, inputs):
         return NotImplemented
     first = (lambda *arrays: function(*arrays)[0]) if count == 1 else function
@@ -145,7 +146,7 @@ def _into_parts(
 
 
 @kernel("Unpack", on=OnHost)
-def unpack(context: Context, x: Unread, *, num: int, axis: int = 0) -> Any:
+def unpack(context: Context, x: Unread, *, num: int, axis: int = 0) -> EdgeValue:
     def parts(x: np.ndarray) -> list[np.ndarray]:
         if len(rows := np.moveaxis(x, axis, 0)) != num:
             raise Error(f"axis {axis} of {list(x.shape)} does not have {num} elements")
@@ -155,7 +156,7 @@ def unpack(context: Context, x: Unread, *, num: int, axis: int = 0) -> Any:
 
 
 @kernel("Split", on=OnHost)
-def split(context: Context, axis: Unread, x: Unread, *, num_split: int) -> Any:
+def split(context: Context, axis: Unread, x: Unread, *, num_split: int) -> EdgeValue:
     def parts(axis: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
         return np.split(x, num_split, axis.item())
 
@@ -165,7 +166,7 @@ def split(context: Context, axis: Unread, x: Unread, *, num_split: int) -> Any:
 @kernel("SplitV", on=OnHost)
 def split_unevenly(
     context: Context, x: Unread, sizes: Unread, axis: Unread, *, num_split: int
-) -> Any:
+) -> EdgeValue:
     def parts(x: np.ndarray, sizes: np.ndarray, axis: np.ndarray) -> list[np.ndarray]:
         whole = x.shape[axis.item()]
         known = np.where(sizes == -1, whole - sizes.sum() - 1, sizes)
@@ -177,7 +178,7 @@ def split_unevenly(
 
 
 @kernel("Unique", "UniqueWithCounts", on=OnHost)
-def unique(context: Context, x: Unread, *, out_idx: np.dtype = _INT32) -> Any:
+def unique(context: Context, x: Unread, *, out_idx: np.dtype = _INT32) -> EdgeValue:
     count = 2 if context.op == "Unique" else 3
 
     def find(x: np.ndarray) -> list[np.ndarray]:
@@ -238,7 +239,7 @@ def strided_slice(
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
-) -> Any:
+) -> EdgeValue:
     def as_index(begin: Any, end: Any, strides: Any) -> tuple[Any, ...]:
         index: list[Any] = []
         for position, (start, stop, stride) in enumerate(zip(begin, end, strides)):

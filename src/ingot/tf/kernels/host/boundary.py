@@ -13,13 +13,14 @@ from ingot.tf.host.declaring import Gives, defer, string_array
 from ingot.tf.host.deferred import Deferred, OnHost
 from ingot.tf.kernels.host.conversion import Template
 from ingot.tf.registry import Host, Unread, kernel
+from ingot.tf.values import EdgeValue
 
 _INT32 = np.dtype(np.int32)
 _MEASURES: dict[str, Any] = {"Shape": np.shape, "Size": np.size, "Rank": np.ndim}
 
 
 @kernel(*_MEASURES, on=OnHost)
-def measure(context: Context, x: Unread, *, out_type: np.dtype = _INT32) -> Any:
+def measure(context: Context, x: Unread, *, out_type: np.dtype = _INT32) -> EdgeValue:
     function = _MEASURES[context.op]
     if deferred.varies(x):
         return defer(
@@ -39,12 +40,12 @@ def result(value: Unread) -> list[object]:
 
 
 @kernel("Assign", "AssignVariableOp", on=Deferred)
-def assign(context: Context, variable: Unread, value: Unread) -> Any:
+def assign(context: Context, variable: Unread, value: Unread) -> EdgeValue:
     return context.plain(variable, deferred.computed(context.translator, value))
 
 
 @kernel("Assert", on=Deferred)
-def assert_(context: Context, condition: Unread, data: list[Unread]) -> Any:
+def assert_(context: Context, condition: Unread, data: list[Unread]) -> EdgeValue:
     """What is needed only for the message is not worth computing in every call."""
 
     def quoted(item: object) -> object:

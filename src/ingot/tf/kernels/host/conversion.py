@@ -17,6 +17,7 @@ from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, string_
 from ingot.tf.host.deferred import Deferred
 from ingot.tf.host.showing import format_float, show_edges
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 _NAN_PAYLOAD = re.compile(rb"(?<=nan)\(\w*\)(?=\s*$)", re.IGNORECASE)
 _WIDEST = 2**16
@@ -27,7 +28,7 @@ def _decimal(integers: np.ndarray) -> np.ndarray:
     return string_array(map(b"%d".__mod__, elements(integers)), integers.shape)
 
 
-def integers_behind(strings: Any) -> Value | None:
+def integers_behind(strings: EdgeValue) -> Value | None:
     """The integers in compiled code that `strings` are the plain decimal text of, if any."""
     if isinstance(strings, Deferred) and strings.step.function is _decimal:
         (source,) = strings.step.inputs
@@ -46,7 +47,7 @@ def as_string(
     shortest: bool = False,
     width: int = -1,
     fill: bytes = b"",
-) -> list[Any]:
+) -> list[EdgeValue]:
     if fill not in (b"", b" ", b"+", b"-", b"0", b"#"):
         raise Error(f"fill must be one of ' +-0#', but it is {fill!r}")
     if max(width, precision) > _WIDEST:
@@ -143,7 +144,7 @@ def string_format(
     template: bytes = b"%s",
     placeholder: bytes = b"%s",
     summarize: int = 3,
-) -> list[Any]:
+) -> list[EdgeValue]:
     return defer(
         context.translator, Template(template, placeholder, summarize), inputs, Gives.STRINGS
     )

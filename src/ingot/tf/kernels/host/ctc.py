@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ingot.tf.host import beam_search
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, coordinates, require_within
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 
 def _sequences(logits: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
@@ -73,7 +73,7 @@ def beam_search_decoder(
     beam_width: int,
     top_paths: int,
     merge_repeated: bool = True,
-) -> list[Any]:
+) -> list[EdgeValue]:
     def decode(logits: np.ndarray, lengths: np.ndarray) -> Sequence[np.ndarray]:
         beams = [
             beam_search.search(_log_softmax(x), beam_width) for x in _sequences(logits, lengths)

@@ -16,6 +16,7 @@ from ingot.tf.host.declaring import Gives, boxed, defer, elements, host_kernel
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS
 from ingot.tf.kernels.host.text import map_strings
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 MOST_DECODED_BYTES = 1 << 30
 """For one op, from padding or decompression."""
@@ -103,7 +104,7 @@ def extract_jpeg_shape(contents: np.ndarray, *, output_type: np.dtype = _INT32) 
 @kernel("DecodeWav", outputs=("audio", "sample_rate"))
 def decode_wav(
     context: Context, contents: Unread, *, desired_channels: int = -1, desired_samples: int = -1
-) -> list[Any]:
+) -> list[EdgeValue]:
     """Silence makes up for missing samples, and the last channel for missing channels."""
 
     def decode(contents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,7 @@ from ingot.tf.formats.tensors import Shape
 from ingot.tf.host.declaring import Gives, defer, elements, kind_of
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, coordinates, splits_of
 from ingot.tf.registry import Const, Unread, kernel
+from ingot.tf.values import EdgeValue
 
 _LISTS = {"O": "bytes_list", "f": "float_list", "i": "int64_list"}
 
@@ -80,7 +81,7 @@ def _parse(
     shapes: Sequence[Shape],
     ragged: list[_Feature],
     split_types: Sequence[np.dtype],
-) -> list[Any]:
+) -> list[EdgeValue]:
     """`inputs` are the records and then the defaults. A lone record gives no batch dimension."""
 
     def parse(serialized: np.ndarray, *defaults: np.ndarray) -> Any:
@@ -127,7 +128,7 @@ def parse_example(
     sparse_types: tuple[np.dtype, ...],
     Tdense: tuple[np.dtype, ...],
     dense_shapes: tuple[Shape, ...],
-) -> list[Any]:
+) -> list[EdgeValue]:
     types = sparse_types + Tdense
     keys = [context.translator.coerce(key, Const).item() for key in keys_and_defaults[: len(types)]]
     features, inputs = _features(keys, types), [serialized, *keys_and_defaults[len(types) :]]
@@ -153,7 +154,7 @@ def parse_example_with_ragged(
     dense_shapes: tuple[Shape, ...],
     ragged_value_types: tuple[np.dtype, ...],
     ragged_split_types: tuple[np.dtype, ...],
-) -> list[Any]:
+) -> list[EdgeValue]:
     sparse = _features(elements(sparse_keys), sparse_types)
     dense = _features(elements(dense_keys), Tdense)
     ragged = _features(elements(ragged_keys), ragged_value_types)

@@ -31,6 +31,7 @@ from ingot.tf.kernels.host import sparse
 from ingot.tf.kernels.host.conversion import integers_behind
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE, coordinates, rows_of, splits_of
 from ingot.tf.registry import Host, Unread, kernel
+from ingot.tf.values import EdgeValue
 
 
 def _buckets(
@@ -39,7 +40,7 @@ def _buckets(
     count: int,
     of_integers: Callable[[Value], Value],
     of_string: Callable[[], Callable[[bytes], int]],
-) -> Any:
+) -> EdgeValue:
     if count < 1:
         raise Error(f"num_buckets must be positive, but it is {count}")
     if (integers := integers_behind(strings)) is not None:
@@ -62,7 +63,7 @@ def _fingerprinter() -> Callable[[bytes], int]:
 
 
 @kernel("StringToHashBucketFast")
-def hash_bucket_fast(context: Context, strings: Unread, *, num_buckets: int) -> Any:
+def hash_bucket_fast(context: Context, strings: Unread, *, num_buckets: int) -> EdgeValue:
     return _buckets(context, strings, num_buckets, decimal_fingerprint, _fingerprinter)
 
 
@@ -88,7 +89,7 @@ def hash_bucket(strings: np.ndarray, *, num_buckets: int) -> np.ndarray:
 @kernel("StringToHashBucketStrong")
 def hash_bucket_strong(
     context: Context, strings: Unread, *, num_buckets: int, key: tuple[int, ...]
-) -> Any:
+) -> EdgeValue:
     low, high = (half % 2**64 for half in key)
     packed = (high << 64 | low).to_bytes(16, "little")
 
@@ -118,7 +119,7 @@ def sparse_cross(
     hashed_output: bool,
     num_buckets: int,
     hash_key: int,
-) -> Sequence[Any]:
+) -> Sequence[EdgeValue]:
     if not hashed_output:
         return sparse_cross_text(context, [*inputs, Host.of(string_array([b"_X_"], ()))], N=N)
     seed, count = hash_key % 2**64, num_buckets or 2**63 - 1
@@ -133,7 +134,7 @@ def sparse_cross(
 
 
 @kernel("SparseCrossV2", outputs=sparse.OUTPUTS)
-def sparse_cross_text(context: Context, inputs: list[Unread], *, N: int) -> Sequence[Any]:
+def sparse_cross_text(context: Context, inputs: list[Unread], *, N: int) -> Sequence[EdgeValue]:
     """The last input is the separator."""
 
     def cross(*arrays: np.ndarray) -> Sequence[np.ndarray]:
@@ -153,7 +154,7 @@ def ragged_cross(
     num_buckets: int,
     hash_key: int,
     out_row_splits_type: np.dtype,
-) -> Sequence[Any]:
+) -> Sequence[EdgeValue]:
     """`input_order` has a letter for each column: R for ragged, S for sparse and D for dense."""
     convert = _feature_hashes if hashed_output else _feature_texts
     counts = [input_order.count(letter) for letter in "RRSSS"]
@@ -210,7 +211,9 @@ def _rows(indices: np.ndarray, values: np.ndarray, shape: np.ndarray) -> list[li
     return [values[start:end].tolist() for start, end in itertools.pairwise(bounds)]
 
 
-def _cross_dense(context: Context, inputs: list[object], seed: int, count: int) -> Sequence[Any]:
+def _cross_dense(
+    context: Context, inputs: list[object], seed: int, count: int
+) -> Sequence[EdgeValue]:
     columns = []
     for column in inputs:
         if deferred.is_text(column):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from ingot.tf.kernels.host.tables import TableHandle
 from ingot.tf.kernels.tensor_arrays import TensorArray
 from ingot.tf.lists import ListTensor, LooseList, TensorList
 from ingot.tf.registry import Function, Unread, Variable, kernel
-from ingot.tf.values import ABSENT, Cell
+from ingot.tf.values import ABSENT, Cell, EdgeValue
 
 _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
 _TABLE_WRITES = ("LookupTableInsert", "LookupTableRemove", "LookupTableImport", "InitializeTable")
@@ -33,10 +32,10 @@ _TABLE_WRITES = ("LookupTableInsert", "LookupTableRemove", "LookupTableImport", 
 class _Tensor:
     """Each of these classes takes one kind of loop variable apart into arrays, and back."""
 
-    def arrays(self, context: Context, value: Any) -> list[Any]:
-        return [context.translator.coerce(value, Any)]
+    def arrays(self, context: Context, value: EdgeValue) -> list[EdgeValue]:
+        return [context.translator.coerce(value, EdgeValue)]
 
-    def rebuild(self, context: Context, arrays: Iterator[Any]) -> Any:
+    def rebuild(self, context: Context, arrays: Iterator[EdgeValue]) -> EdgeValue:
         return next(arrays)
 
 
@@ -46,11 +45,11 @@ class _List:
     element_shape: tensors.Shape
     limit: int | None
 
-    def arrays(self, context: Context, value: TensorList) -> list[Any]:
+    def arrays(self, context: Context, value: TensorList) -> list[EdgeValue]:
         held = value if isinstance(value, HostList) else HostList.of(context.translator, value)
         return [held.contents, hlo.as_value(held.length)]
 
-    def rebuild(self, context: Context, arrays: Iterator[Any]) -> HostList:
+    def rebuild(self, context: Context, arrays: Iterator[EdgeValue]) -> HostList:
         contents, length = next(arrays), next(arrays)
         return HostList(self.dtype, self.element_shape, length, self.limit, contents)
 
@@ -60,10 +59,10 @@ class _Array:
     items: _List
     grows: bool
 
-    def arrays(self, context: Context, value: TensorArray) -> list[Any]:
+    def arrays(self, context: Context, value: TensorArray) -> list[EdgeValue]:
         return self.items.arrays(context, value.get())
 
-    def rebuild(self, context: Context, arrays: Iterator[Any]) -> TensorArray:
+    def rebuild(self, context: Context, arrays: Iterator[EdgeValue]) -> TensorArray:
         array = TensorArray(context.translator, self.items.rebuild(context, arrays), depth=0)
         array.grows = self.grows
         return array
@@ -76,10 +75,10 @@ class _Resource:
     handle: TableHandle | Tokeniser | str
     is_reference: bool = False
 
-    def arrays(self, context: Context, value: Any) -> list[Any]:
+    def arrays(self, context: Context, value: EdgeValue) -> list[EdgeValue]:
         return []
 
-    def rebuild(self, context: Context, arrays: Iterator[Any]) -> Any:
+    def rebuild(self, context: Context, arrays: Iterator[EdgeValue]) -> EdgeValue:
         if not isinstance(self.handle, str):
             return self.handle
         variable = context.translator.variable(self.handle)
@@ -93,14 +92,14 @@ class _Alias:
 
     position: int
 
-    def arrays(self, context: Context, value: Any) -> list[Any]:
+    def arrays(self, context: Context, value: EdgeValue) -> list[EdgeValue]:
         return []
 
 
 _Kind = _Tensor | _List | _Array | _Resource | _Alias
 
 
-def _kind_of(context: Context, value: Any, earlier: Sequence[Any]) -> _Kind | None:
+def _kind_of(context: Context, value: EdgeValue, earlier: Sequence[EdgeValue]) -> _Kind | None:
     """None for what an iteration could not see, such as a variable that this call has written."""
     translator = context.translator
     match value:
@@ -134,8 +133,8 @@ class _Iteration:
 
 
 @kernel("_HostIteration")
-def iterate(context: Context, arrays: list[Unread], *, iteration: _Iteration) -> list[Any]:
-    rest, state = iter(arrays), list[Any]()
+def iterate(context: Context, arrays: list[Unread], *, iteration: _Iteration) -> list[EdgeValue]:
+    rest, state = iter(arrays), list[EdgeValue]()
     for kind in iteration.kinds:
         state.append(
             state[kind.position] if isinstance(kind, _Alias) else kind.rebuild(context, rest)
@@ -150,7 +149,7 @@ def iterate(context: Context, arrays: list[Unread], *, iteration: _Iteration) ->
     return [goes_on, *changed]
 
 
-def _holds_strings(value: Any) -> bool:
+def _holds_strings(value: EdgeValue) -> bool:
     items = value.get() if isinstance(value, TensorArray) else value
     if isinstance(items, TensorList):
         return isinstance(items, HostList) or items.dtype == tensors.STRING
@@ -168,8 +167,8 @@ def _is_true(condition: np.ndarray) -> bool:
 
 
 def run_on_host(
-    context: Context, test: Function | Body, body: Function | Body, state: Sequence[Any]
-) -> list[Any] | None:
+    context: Context, test: Function | Body, body: Function | Body, state: Sequence[EdgeValue]
+) -> list[EdgeValue] | None:
     """The results of a loop, or None if it has no need of the host or cannot run there."""
     translator = context.translator
     if translator.runner is None or translator.builder.traces:
@@ -187,7 +186,7 @@ def run_on_host(
         for at, kind in enumerate(kinds)
         if isinstance(kind, _Array) or (at not in invariants and isinstance(kind, _Tensor | _List))
     ]
-    entering: list[Any] = [
+    entering: list[EdgeValue] = [
         HostList.of(translator, x) if isinstance(x, HostList) else x for x in state
     ]
     groups = [kind.arrays(context, value) for kind, value in zip(kinds, entering)]

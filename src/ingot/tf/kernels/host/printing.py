@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -14,11 +13,12 @@ from ingot.tf.context import Context
 from ingot.tf.host import deferred
 from ingot.tf.host.showing import show_leading
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 _STREAMS = ("stdout", "stderr", "log(info)", "log(warning)", "log(error)")
 
 
-def _print(context: Context, stream: str, text: Callable[..., bytes], *inputs: Any) -> None:
+def _print(context: Context, stream: str, text: Callable[..., bytes], *inputs: EdgeValue) -> None:
     def write(*arrays: np.ndarray) -> tuple[()]:
         file = sys.stdout if stream == "stdout" else sys.stderr
         print(text(*arrays).decode(errors="backslashreplace"), end="", file=file, flush=True)
@@ -30,7 +30,7 @@ def _print(context: Context, stream: str, text: Callable[..., bytes], *inputs: A
 
 @kernel("PrintV2")
 def print_text(
-    context: Context, text: Any, *, output_stream: str = "stderr", end: bytes = b"\n"
+    context: Context, text: EdgeValue, *, output_stream: str = "stderr", end: bytes = b"\n"
 ) -> None:
     if output_stream not in _STREAMS:
         raise UnsupportedError(f"a model may print to stdout or stderr, but not to {output_stream}")
@@ -41,7 +41,7 @@ def print_text(
 def print_tensors(
     context: Context,
     x: Unread,
-    data: list[Any],
+    data: list[EdgeValue],
     *,
     message: bytes = b"",
     first_n: int = -1,

@@ -12,6 +12,7 @@ from ingot.errors import Error, UnsupportedError
 from ingot.tf.context import Context
 from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, host_overload
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 RAGGED_NUMBERS = Gives.NUMBERS | Gives.RAGGED
 SPARSE = (RAGGED_NUMBERS, Gives.MOVED | Gives.RAGGED, RAGGED_NUMBERS)
@@ -123,7 +124,9 @@ def ragged_to_sparse(*inputs: np.ndarray) -> Sequence[np.ndarray]:
 
 
 @kernel("RaggedGather", outputs=("output_nested_splits[OUTPUT_RAGGED_RANK]", "output_dense_values"))
-def ragged_gather(context: Context, inputs: list[Unread], *, OUTPUT_RAGGED_RANK: int) -> list[Any]:
+def ragged_gather(
+    context: Context, inputs: list[Unread], *, OUTPUT_RAGGED_RANK: int
+) -> list[EdgeValue]:
     def gather(*arrays: np.ndarray) -> list[np.ndarray]:
         *nested, values, indices = arrays
         require_within(indices, len(nested[0]) - 1, "indices")

@@ -16,6 +16,7 @@ from ingot.tf.host import deferred
 from ingot.tf.host.declaring import Gives, defer
 from ingot.tf.kernels.resize import Alignment, target_size
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 
 # Pictures come in a few usual sizes, and making a table costs about as much as applying it.
@@ -70,7 +71,7 @@ _METHODS: dict[str, Callable[..., np.ndarray]] = {
 
 
 @kernel(*_METHODS, on=deferred.Deferred)
-def resize(context: Context, images: Unread, size: Unread, *, alignment: Alignment) -> Any:
+def resize(context: Context, images: Unread, size: Unread, *, alignment: Alignment) -> EdgeValue:
     method = _METHODS[context.op]
 
     def apply(images: np.ndarray, size: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from ingot.tf.kernels.host.patterns import compile_pattern
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, row_ids, splits_of
 from ingot.tf.kernels.host.text import map_strings
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 # Two of Unicode's properties that Python does not offer: White_Space, and Default_Ignorable.
 WHITE_SPACE = "\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
@@ -154,7 +155,7 @@ def _round_robin(most: np.ndarray, *inputs: np.ndarray) -> tuple[list[np.ndarray
 
 
 @kernel("TFText>RoundRobinTrim", outputs=("values[N]", "row_splits"))
-def trim(context: Context, inputs: list[Unread], *, N: int, T: np.dtype) -> list[Any]:
+def trim(context: Context, inputs: list[Unread], *, N: int, T: np.dtype) -> list[EdgeValue]:
     def apply(most: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
         masks, kept = _round_robin(most, *arrays)
         splits = [splits_of(counts.tolist(), arrays[-1].dtype) for counts in kept]
@@ -166,7 +167,7 @@ def trim(context: Context, inputs: list[Unread], *, N: int, T: np.dtype) -> list
 
 
 @kernel("TFText>RoundRobinGenerateMasks")
-def trimming_masks(context: Context, inputs: list[Unread], *, N: int) -> list[Any]:
+def trimming_masks(context: Context, inputs: list[Unread], *, N: int) -> list[EdgeValue]:
     def apply(*arrays: np.ndarray) -> Any:
         masks, _ = _round_robin(*arrays)
         return masks if N > 1 else masks[0]

@@ -18,6 +18,7 @@ from ingot.tf.context import Context
 from ingot.tf.host.declaring import Gives, defer, elements, kind_of, optional_module, string_array
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, require_within, rows_of, splits_of
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -61,7 +62,7 @@ def _piece(processor: Any, number: int) -> bytes:
 
 
 @kernel("SentencepieceIdToStringOp")
-def ids_to_pieces(context: Context, handle: Tokeniser, ids: Unread) -> list[Any]:
+def ids_to_pieces(context: Context, handle: Tokeniser, ids: Unread) -> list[EdgeValue]:
     processor = handle.processor
 
     def convert(ids: np.ndarray) -> np.ndarray:
@@ -72,7 +73,7 @@ def ids_to_pieces(context: Context, handle: Tokeniser, ids: Unread) -> list[Any]
 
 
 @kernel("SentencepieceStringToIdOp")
-def pieces_to_ids(context: Context, handle: Tokeniser, pieces: Unread) -> list[Any]:
+def pieces_to_ids(context: Context, handle: Tokeniser, pieces: Unread) -> list[EdgeValue]:
     processor = handle.processor
 
     def convert(pieces: np.ndarray) -> np.ndarray:
@@ -96,7 +97,7 @@ def tokenize(
     out_type: np.dtype = _INT32,
     Tsplits: np.dtype = _INT64,
     return_nbest: bool = False,
-) -> list[Any]:
+) -> list[EdgeValue]:
     processor, count = handle.processor, 2 if context.op == "SentencepieceTokenizeOp" else 4
     messages = optional_module("sentencepiece.sentencepiece_pb2", "sentencepiece")
 
@@ -142,7 +143,7 @@ def tokenize(
 
 
 @kernel("SentencepieceDetokenizeOp")
-def detokenize(context: Context, handle: Tokeniser, inputs: list[Unread]) -> list[Any]:
+def detokenize(context: Context, handle: Tokeniser, inputs: list[Unread]) -> list[EdgeValue]:
     processor = handle.processor
 
     def apply(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, host_ov
 from ingot.tf.kernels.host import ragged
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 OUTPUTS = ("output_indices", "output_values", "output_shape")
 Arrays = Sequence[np.ndarray]
@@ -120,7 +120,7 @@ def slice_(
 @kernel(
     "SparseSplit", outputs=("output_indices[num_split]", "output_values[num_split]", OUTPUTS[2])
 )
-def split(context: Context, inputs: list[Unread], *, num_split: int) -> list[Any]:
+def split(context: Context, inputs: list[Unread], *, num_split: int) -> list[EdgeValue]:
     def parts(
         axis: np.ndarray, indices: np.ndarray, values: np.ndarray, shape: np.ndarray
     ) -> Arrays:

@@ -21,6 +21,7 @@ from ingot.tf.host.mutable_table import Changes, MutableTable
 from ingot.tf.host.table import Table, read_column, read_lines
 from ingot.tf.kernels.host.tokens import packed
 from ingot.tf.registry import Const, Host, Unread, Variable, kernel
+from ingot.tf.values import EdgeValue, HostFunction
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def _make_mutable(
 
 
 def _change(
-    context: Context, handle: TableHandle, method: Callable[..., Changes], *inputs: Any
+    context: Context, handle: TableHandle, method: Callable[..., Changes], *inputs: EdgeValue
 ) -> None:
     table = handle.contents(context)
     if not isinstance(table, MutableTable):
@@ -134,10 +135,10 @@ def _change(
 def _read(
     context: Context,
     handle: TableHandle,
-    method: Callable[..., Any],
-    inputs: Sequence[Any],
+    method: HostFunction,
+    inputs: Sequence[EdgeValue],
     *gives: Gives,
-) -> list[Any]:
+) -> list[EdgeValue]:
     """Read a mutable table in every call, even where the inputs are constants."""
     table = handle.contents(context)
 
@@ -150,12 +151,12 @@ def _read(
 
 
 @kernel("LookupTableInsert", "LookupTableInsertV2")
-def insert(context: Context, handle: TableHandle, keys: Any, values: Any) -> None:
+def insert(context: Context, handle: TableHandle, keys: EdgeValue, values: EdgeValue) -> None:
     _change(context, handle, MutableTable.insert, keys, values)
 
 
 @kernel("LookupTableRemoveV2")
-def remove(context: Context, handle: TableHandle, keys: Any) -> None:
+def remove(context: Context, handle: TableHandle, keys: EdgeValue) -> None:
     _change(context, handle, MutableTable.remove, keys)
 
 
@@ -163,7 +164,7 @@ def _fill(
     context: Context,
     handle: TableHandle,
     entries: Callable[..., tuple[np.ndarray, np.ndarray]],
-    *inputs: Any,
+    *inputs: EdgeValue,
 ) -> None:
     store = context.translator.store
 
@@ -183,7 +184,7 @@ def _fill(
 
 
 @kernel("InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2")
-def import_table(context: Context, handle: TableHandle, keys: Any, values: Any) -> None:
+def import_table(context: Context, handle: TableHandle, keys: EdgeValue, values: EdgeValue) -> None:
     if isinstance(context.translator.store.objects.get(handle.key), MutableTable):
         _change(context, handle, MutableTable.replace, keys, values)
     else:
@@ -194,7 +195,7 @@ def import_table(context: Context, handle: TableHandle, keys: Any, values: Any) 
 def import_text_file(
     context: Context,
     handle: TableHandle,
-    filename: Any,
+    filename: EdgeValue,
     *,
     key_index: int,
     value_index: int,
@@ -217,7 +218,7 @@ def import_text_file(
 
 
 @kernel("LookupTableFind", "LookupTableFindV2")
-def find(context: Context, handle: TableHandle, keys: Unread, default: Unread) -> Any:
+def find(context: Context, handle: TableHandle, keys: Unread, default: Unread) -> EdgeValue:
     table, coerce = handle.contents(context), context.translator.coerce
     if isinstance(table, MutableTable):
         return _read(
@@ -231,7 +232,7 @@ def find(context: Context, handle: TableHandle, keys: Unread, default: Unread) -
 
 
 @kernel("LookupTableSize", "LookupTableSizeV2")
-def size(context: Context, handle: TableHandle) -> Any:
+def size(context: Context, handle: TableHandle) -> EdgeValue:
     table = context.translator.store.objects.get(handle.key)
     if isinstance(table, MutableTable):
         return _read(context, handle, MutableTable.size, [], Gives.NUMBERS)
@@ -239,7 +240,7 @@ def size(context: Context, handle: TableHandle) -> Any:
 
 
 @kernel("LookupTableExport", "LookupTableExportV2", outputs=("keys", "values"))
-def export(context: Context, handle: TableHandle) -> Sequence[Any]:
+def export(context: Context, handle: TableHandle) -> Sequence[EdgeValue]:
     table = handle.contents(context)
     if isinstance(table, MutableTable):
         gives = (kind_of(dtype) | Gives.RAGGED for dtype in (handle.key_dtype, handle.value_dtype))

@@ -16,6 +16,7 @@ from ingot.tf.host.deferred import Deferred
 from ingot.tf.host.words import Words
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, SPARSE, coordinates, rows_of
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 # Below this, the fixed cost of NumPy's calls is more than that of an object for each word.
 _BYTES_WORTH_PACKING = 4096
@@ -35,7 +36,7 @@ def _as_sparse(rows: list[list[bytes]]) -> Sequence[np.ndarray]:
 @kernel("StringSplitV2", outputs=("indices", "values", "shape"))
 def string_split(
     context: Context, strings: Unread, separator: Unread, *, maxsplit: int = -1
-) -> list[Any]:
+) -> list[EdgeValue]:
     """An empty separator stands for any run of white space."""
 
     def split(strings: np.ndarray, separator: np.ndarray) -> Sequence[Any]:

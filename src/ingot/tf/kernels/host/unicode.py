@@ -6,7 +6,6 @@ import codecs
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from ingot.tf.host.declaring import Gives, defer, elements, host_kernel, string_
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, rows_of, splits_of
 from ingot.tf.kernels.host.text import map_strings
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 _INT64 = np.dtype(np.int64)
 
@@ -70,7 +70,7 @@ def unicode_decode(
     replacement_char: int = 0xFFFD,
     replace_control_characters: bool = False,
     Tsplits: np.dtype = _INT64,
-) -> list[Any]:
+) -> list[EdgeValue]:
     codec, has_offsets = _codec(input_encoding), context.op != "UnicodeDecode"
     faults = _MALFORMED_OR_CONTROL if replace_control_characters else _MALFORMED
 

@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ingot.tf.host.declaring import Gives, boxed, defer, elements, host_kernel, 
 from ingot.tf.kernels.host.ragged import RAGGED_NUMBERS, row_ids, splits_of
 from ingot.tf.kernels.host.sparse import require_sparse
 from ingot.tf.registry import Unread, kernel
+from ingot.tf.values import EdgeValue
 
 _INT64 = np.dtype(np.int64)
 
@@ -62,7 +62,7 @@ def ragged_from_variant(
     output_ragged_rank: int,
     Tvalues: np.dtype,
     Tsplits: np.dtype = _INT64,
-) -> list[Any]:
+) -> list[EdgeValue]:
     def join(encoded: np.ndarray) -> Sequence[np.ndarray]:
         parts, depth = elements(encoded), max(output_ragged_rank - encoded.ndim, 0)
         for part in parts:
@@ -120,7 +120,7 @@ def serialize_rows(
 
 
 @kernel("DeserializeSparse", outputs=("sparse_indices", "sparse_values", "sparse_shape"))
-def deserialize_sparse(context: Context, serialized: Unread, *, dtype: np.dtype) -> list[Any]:
+def deserialize_sparse(context: Context, serialized: Unread, *, dtype: np.dtype) -> list[EdgeValue]:
     def join(serialized: np.ndarray) -> Sequence[np.ndarray]:
         if not all(isinstance(part, np.ndarray) for part in serialized.flat):
             raise UnsupportedError("ingot reads sparse tensors from variants, but not from strings")

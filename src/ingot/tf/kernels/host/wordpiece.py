@@ -7,7 +7,6 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from ingot.tf.kernels.host.segmenting import WHITE_SPACE, byte_spans
 from ingot.tf.kernels.host.tables import TableHandle
 from ingot.tf.kernels.host.text import CHARACTER
 from ingot.tf.registry import Const, Unread, kernel
+from ingot.tf.values import EdgeValue
 
 _REMEMBERED_WORDS = 1 << 16
 _IDEOGRAPHS = (
@@ -86,7 +86,7 @@ def _load(data: bytes) -> tuple[WordpieceModel, Callable[[bytes], list[_Piece]]]
     "FastWordpieceTokenizeWithOffsets",
     outputs=("output_subwords", "output_ids", "output_row_splits", "start_values", "end_values"),
 )
-def fast_tokenize(context: Context, strings: Unread, data: Const) -> list[Any]:
+def fast_tokenize(context: Context, strings: Unread, data: Const) -> list[EdgeValue]:
     model, cut_word = _load(data.tobytes())
 
     def cut_text(text: bytes) -> list[_Piece]:
@@ -109,7 +109,7 @@ def fast_tokenize(context: Context, strings: Unread, data: Const) -> list[Any]:
 
 
 @kernel("TFText>FastWordpieceDetokenize")
-def fast_detokenize(context: Context, ids: Unread, splits: Unread, data: Const) -> list[Any]:
+def fast_detokenize(context: Context, ids: Unread, splits: Unread, data: Const) -> list[EdgeValue]:
     model, _ = _load(data.tobytes())
     if not model.vocabulary:
         raise Error("the tokeniser was not built with support_detokenization")
@@ -144,7 +144,7 @@ def tokenize_by_table(
     max_chars_per_token: int = 0,
     split_unknown_characters: bool = False,
     output_row_partition_type: str = "row_lengths",
-) -> list[Any]:
+) -> list[EdgeValue]:
     table = handle.contents(context)
     if not isinstance(table, Table):
         raise UnsupportedError("the vocabulary must be a table that the model does not change")
