@@ -15,9 +15,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from ingot.hlo import ArrayType, Computation, Kind, Size, TupleType, Value, ops
 from ingot.hlo.sizes import equal_only_if_proved, exact_quotient, is_static, same, symbols_in
 from ingot.hlo.types import leaf_types
+from ingot.passes.axis_classes import MIXED, AxisClasses
 from ingot.passes.axis_labels import axis_labels
 
-_MIXED = "mixed"
 _BATCH = "batch"
 _RISES, _FALLS, _UNKNOWN = "rises", "falls", "unknown"
 """How a scalar can change when it is computed on a part of the batch. True is above false."""
@@ -36,21 +36,21 @@ def are_independent(computation: Computation, rows: Size) -> bool:
         return classes.keep_rows_apart() and classes.parts_pass_if_the_whole_does()
 
 
-class _Classes:
+class _Classes(AxisClasses):
     def __init__(self, computation: Computation, rows: Size) -> None:
+        super().__init__()
         self._main, self._rows = computation, rows
-        self._parents: dict[Hashable, Hashable] = {}
         self._computations = list(_nested(computation))
         for inner in self._computations:
             for op in inner.ops:
                 self._relate(op)
         for parameter in computation.parameters:
             for axis, (node, size) in enumerate(zip(*_arrays(parameter), parameter.shape)):
-                self._join(node, _BATCH if axis == 0 and same(size, rows) else _MIXED)
+                self.join(node, _BATCH if axis == 0 and same(size, rows) else MIXED)
 
     def keep_rows_apart(self) -> bool:
         return (
-            self._find(_BATCH) != self._find(_MIXED)
+            self.find(_BATCH) != self.find(MIXED)
             and all(map(self._keeps_rows_apart, self._computations))
             and all(self._batch_axes(array) in ([], [0]) for array in _arrays(self._main.root))
         )
@@ -69,22 +69,10 @@ class _Classes:
                         return False
         return True
 
-    def _find(self, node: Hashable) -> Hashable:
-        root = node
-        while root in self._parents:
-            root = self._parents[root]
-        while node != root:
-            self._parents[node], node = root, self._parents[node]
-        return root
-
-    def _join(self, first: Hashable, second: Hashable) -> None:
-        if (first := self._find(first)) != (second := self._find(second)):
-            self._parents[first] = second
-
     def _join_arrays(self, first: Sequence[_Array], second: Sequence[_Array]) -> None:
         for one, other in zip(first, second, strict=True):
             for pair in zip(one, other, strict=True):
-                self._join(*pair)
+                self.join(*pair)
 
     def _relate(self, op: Value) -> None:
         results, operands = _arrays(op), _arrays(*op.operands)
@@ -115,14 +103,15 @@ class _Classes:
         labelled = (
             [*found[0], *[found[1]] * len(results)] if found else [[None] * len(x) for x in arrays]
         )
-        firsts: dict[Hashable, Hashable] = {None: _MIXED}
-        for array, labels in zip(arrays, labelled, strict=True):
-            for node, label in zip(array, labels, strict=True):
-                self._join(node, firsts.setdefault(label, node))
+        self.join_labelled(
+            pair
+            for array, labels in zip(arrays, labelled, strict=True)
+            for pair in zip(array, labels, strict=True)
+        )
 
     def _batch_axes(self, array: _Array) -> list[int]:
-        batch = self._find(_BATCH)
-        return [axis for axis, node in enumerate(array) if self._find(node) == batch]
+        batch = self.find(_BATCH)
+        return [axis for axis, node in enumerate(array) if self.find(node) == batch]
 
     def _keeps_rows_apart(self, computation: Computation) -> bool:
         for op in computation.ops:

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from ingot import hlo
 from ingot.hlo import ArrayType, Computation, Value, ops, post_order
+from ingot.passes.axis_classes import MIXED, AxisClasses
 from ingot.passes.axis_labels import axis_labels
 from ingot.passes.rewriting import Rewriter
 from ingot.passes.rules.algebra import starts_at_identity
 from ingot.passes.widening import can_widen
 
-_MIXED = "mixed"
 _LARGEST_MEMBER = 64
 """In elements. A larger problem fills vectors by itself."""
 
@@ -54,18 +54,10 @@ def _arrays(op: Value) -> Iterator[tuple[Hashable, ArrayType]]:
                 yield (op, index), element
 
 
-class _Classes:
+class _Classes(AxisClasses):
     def __init__(self) -> None:
-        self._parents: dict[Hashable, Hashable] = {}
+        super().__init__()
         self._related: list[Value] = []
-
-    def find(self, node: Hashable) -> Hashable:
-        root = node
-        while root in self._parents:
-            root = self._parents[root]
-        while node != root:
-            self._parents[node], node = root, self._parents[node]
-        return root
 
     def relate(self, op: Value) -> None:
         self._related.append(op)
@@ -81,7 +73,7 @@ class _Classes:
 
     def axes_of(self, root: Hashable, count: int) -> dict[Hashable, int] | None:
         """Where a class lies in each array, if it numbers independent and small problems."""
-        if root == self.find(_MIXED):
+        if root == self.find(MIXED):
             return None
         axes: dict[Hashable, int] = {}
         for value in {x for op in self._related for x in (op, *op.operands)}:
@@ -92,13 +84,9 @@ class _Classes:
                 axes.update((array, axis) for axis in own)
         return axes if all(_suits_lanes(op, axes, count) for op in self._related) else None
 
-    def _join(self, first: Hashable, second: Hashable) -> None:
-        if (first := self.find(first)) != (second := self.find(second)):
-            self._parents[first] = second
-
     def _join_axes(self, first: Hashable, second: Hashable, rank: int) -> None:
         for axis in range(rank):
-            self._join((first, axis), (second, axis))
+            self.join((first, axis), (second, axis))
 
     def _relate_loop(self, loop: ops.While) -> None:
         vote = loop.condition.root if _leaves_finished_members_alone(loop) else None
@@ -114,12 +102,12 @@ class _Classes:
 
     def _relate_by_labels(self, op: Value) -> None:
         found = axis_labels(op) if can_widen(op, lambda _: False) else None
-        firsts: dict[Hashable, Hashable] = {None: _MIXED}
+        labelled: list[tuple[Hashable, Hashable]] = []
         for slot, value in enumerate([*op.operands, op]):
             for array, type in _arrays(value):
                 labels = [*found[0], found[1]][slot] if found else [None] * type.rank
-                for axis, label in enumerate(labels):
-                    self._join((array, axis), firsts.setdefault(label, (array, axis)))
+                labelled += [((array, axis), label) for axis, label in enumerate(labels)]
+        self.join_labelled(labelled)
 
 
 def _suits_lanes(op: Value, axes: dict[Hashable, int], count: int) -> bool:
