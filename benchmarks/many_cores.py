@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import ingot
-from ingot.api.generalising import Signature
+from ingot.cli.profiling import stages_run
 from ingot.runtime.options import Options
 from ingot.runtime.profile import profile
 
@@ -67,19 +67,8 @@ def first_stage(folder):
     function = ingot.load(folder / "saved_model").signatures["serving_default"]
     named = np.load(folder / "inputs0.npz")
     arrays = [named[port.name] for port in function.inputs]
-    plan, found = function.entry.plan(Signature.of(arrays)), []
-
-    def note(stage):
-        def run(*inputs):
-            variables = [x.read() for x in function.session.variables_of(stage)]
-            found.append((stage.program, [*inputs, *variables]))
-            return function.session.compile_once(stage)(*inputs)
-
-        return run
-
-    plan.compile = note
-    plan(*arrays)
-    return found[0]
+    program, parameters, _ = stages_run(function, arrays)[0]
+    return program, parameters
 
 
 def report(name, program, arrays, threads, listed):

@@ -27,7 +27,7 @@ import numpy as np
 
 import ingot
 from ingot.api.generalising import Signature
-from ingot.api.plans import StagedCode
+from ingot.api.staged_calls import StagedCode
 from ingot.hlo.sizes import Condition, Guards
 from ingot.runtime import executable
 
@@ -83,8 +83,8 @@ def fits(arrays, places, size):
 
 def is_accepted(function, arrays):
     try:
-        plan = function.entry.plan(Signature.of(arrays))
-        _ = plan.probe() or plan(*arrays)
+        staged = function.entry.staged_code(Signature.of(arrays))
+        _ = staged.probe() or staged(*arrays)
     except ingot.Error:
         return False
     return True

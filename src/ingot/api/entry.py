@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ingot import progress
-from ingot.api import restart, stored_plans
+from ingot.api import restart, stored_stages
 from ingot.api.open_sizes import Opening, OpenSizes
 from ingot.api.session import Session
 from ingot.api.stage_code import StageCode
@@ -26,7 +26,7 @@ from ingot.runtime.variants import executable_for
 
 if TYPE_CHECKING:
     from ingot.api.generalising import History, Signature
-    from ingot.api.plans import StagedCode
+    from ingot.api.staged_calls import StagedCode
     from ingot.hlo.sizes import Guards
     from ingot.tf.graph.assumptions import Assumptions
     from ingot.tf.graph.nodes import Body
@@ -46,7 +46,7 @@ class _Passed(Input):
 class Trial(NamedTuple):
     """An attempt to translate for symbolic sizes."""
 
-    plan: StagedCode
+    staged: StagedCode
     guards: Guards
     translation: Translation | None
     failure: Error | None
@@ -73,8 +73,8 @@ class Entry:
         return History()
 
     @cached_property
-    def _general_plans(self) -> dict[str, StagedCode]:
-        return {repr(plan.signature.types): plan for plan in self._find_plans("general")}
+    def _general_staged(self) -> dict[str, StagedCode]:
+        return {repr(staged.signature.types): staged for staged in self._find_staged("general")}
 
     @cached_property
     def body(self) -> Body:
@@ -114,7 +114,7 @@ class Entry:
         session = self.session
         return restart.find_executable(session.store, self._name(variant), session.options)
 
-    def _find_plans(self, variant: object) -> list[StagedCode]:
+    def _find_staged(self, variant: object) -> list[StagedCode]:
         session = self.session
         finders = {
             "entry": lambda _: self,
@@ -123,31 +123,31 @@ class Entry:
             "stage": session.code_for,
             "callee": self._callee,
         }
-        name = self._name(("plans", variant))
+        name = self._name(("staged", variant))
         revision = session.store.revision
-        plans = stored_plans.find_plans(session.store, name, session.options, finders) or []
+        codes = stored_stages.find(session.store, name, session.options, finders) or []
         if session.store.revision != revision:  # A stage has replaced a variable that clones share.
-            return self._find_plans(variant)
-        for plan in plans:
-            plan.resume()
-        return plans
+            return self._find_staged(variant)
+        for staged in codes:
+            staged.resume()
+        return codes
 
-    def _keep_plan(self, variant: object, plan: StagedCode) -> None:
+    def _keep_staged(self, variant: object, staged: StagedCode) -> None:
         session = self.session
-        known: dict[int, stored_plans.Reference] = {
+        known: dict[int, stored_stages.Reference] = {
             id(self): ("entry", None),
             id(session): ("session", None),
             id(session.store): ("state", None),
         }
         known |= {id(callee): ("callee", callee.entry.body) for callee in self._callees.values()}
 
-        def refer(thing: object) -> stored_plans.Reference | None:
+        def refer(thing: object) -> stored_stages.Reference | None:
             return ("stage", thing.source) if isinstance(thing, StageCode) else known.get(id(thing))
 
-        plans = self._general_plans.values() if plan.is_general else [plan]
-        current = [x for x in plans if x.is_current]
-        name = self._name(("plans", variant))
-        stored_plans.keep_plans(session.store, name, session.options, current, refer)
+        codes = self._general_staged.values() if staged.is_general else [staged]
+        current = [x for x in codes if x.is_current]
+        name = self._name(("staged", variant))
+        stored_stages.keep(session.store, name, session.options, current, refer)
 
     def _stored(
         self, arrays: Sequence[np.ndarray], places: frozenset[Place] | None
@@ -155,7 +155,7 @@ class Entry:
         """Code that a clone or an earlier process made."""
         if not places:
             exact = _layouts(arrays)
-            if found := self._find(exact) or next(iter(self._find_plans(exact)), None):
+            if found := self._find(exact) or next(iter(self._find_staged(exact)), None):
                 return found
         for number in range(MOST_SPECIALISATIONS) if places is None or places else ():
             if (general := self._find(number)) is None:
@@ -165,11 +165,11 @@ class Entry:
                 layouts[x].shape[n] == VARIES for x, n in places or ()
             ):
                 return general
-        for plan in self._general_plans.values() if places is None or places else ():
-            shapes = [type.shape for type in plan.signature.types]
+        for staged in self._general_staged.values() if places is None or places else ():
+            shapes = [type.shape for type in staged.signature.types]
             is_open = (type(shapes[x][n]) is not int for x, n in places or ())
-            if plan.is_current and plan.takes(arrays) and all(is_open):
-                return plan
+            if staged.is_current and staged.takes(arrays) and all(is_open):
+                return staged
         return None
 
     def trials(self, signature: Signature) -> Iterator[Trial]:
@@ -177,11 +177,11 @@ class Entry:
         from ingot.hlo.sizes import Guards
 
         for _ in range(_MOST_REFINEMENTS):
-            plan, guards = self.plan(signature), Guards(signature.example)
+            staged, guards = self.staged_code(signature), Guards(signature.example)
             try:
-                trial = Trial(plan, guards, plan.probe(guards), None)
+                trial = Trial(staged, guards, staged.probe(guards), None)
             except Error as error:  # It may have mistaken equal sizes for different ones.
-                trial = Trial(plan, guards, None, error)
+                trial = Trial(staged, guards, None, error)
             yield trial
             if (refined := signature.refined(guards.conditions)) is None:
                 return
@@ -193,8 +193,10 @@ class Entry:
         from ingot.hlo.sizes import bind_symbols, is_static
 
         names = [port.name for port in self.open_sizes.inputs]
-        *_, (plan, guards, translation, failure) = self.trials(Signature.of(arrays, names, opening))
-        signature = plan.signature
+        *_, (staged, guards, translation, failure) = self.trials(
+            Signature.of(arrays, names, opening)
+        )
+        signature = staged.signature
         shapes = [(type.shape, array.shape) for type, array in zip(signature.types, arrays)]
         actual = bind_symbols(shapes)
         is_served = all(
@@ -202,7 +204,7 @@ class Entry:
             for guard in guards.conditions
             if guard.size.symbols <= actual.keys()
         )
-        is_served &= plan.pattern.match(tuple(n for x in arrays for n in x.shape), {}) is not None
+        is_served &= staged.pattern.match(tuple(n for x in arrays for n in x.shape), {}) is not None
         if failure or not is_served:
             return None
         fixed = [
@@ -211,38 +213,38 @@ class Entry:
             if size > 1 and is_static(signature.types[x].shape[n])
         ]
         self.open_sizes.fix(arrays, fixed)
-        return self._compiled(plan, translation, guards, arrays)
+        return self._compiled(staged, translation, guards, arrays)
 
     def _specialise(self, signature: Signature, arrays: Sequence[np.ndarray]) -> Specialisation:
         from ingot.hlo.sizes import Guards
 
-        plan, guards = self.plan(signature), Guards({})
-        return self._compiled(plan, plan.probe(guards), guards, arrays)
+        staged, guards = self.staged_code(signature), Guards({})
+        return self._compiled(staged, staged.probe(guards), guards, arrays)
 
     def _compiled(
         self,
-        plan: StagedCode,
+        staged: StagedCode,
         translation: Translation | None,
         guards: Guards,
         arrays: Sequence[np.ndarray],
     ) -> Specialisation:
-        """One native program if the translation is that, and otherwise the plan."""
+        """One native program if the translation is that, and otherwise the staged code."""
         from ingot.hlo.sizes import Undecided
 
         try:
-            if translation and not plan.assumptions and translation.is_whole(len(arrays)):
+            if translation and not staged.assumptions and translation.is_whole(len(arrays)):
                 return self._whole(translation.stage, guards, arrays)
             if translation:
-                plan.seed(translation, guards)
+                staged.seed(translation, guards)
         except Undecided as error:
-            plan.assumptions.revise(error)
-        if plan.is_general:  # An earlier one has declined the call, and has its steps to keep.
-            plan = self._general_plans.setdefault(repr(plan.signature.types), plan)
-        variant = "general" if plan.is_general else _layouts(arrays)
-        plan.on_growth = functools.partial(self._keep_plan, variant)
-        if plan.is_current:
-            plan.on_growth(plan)
-        return plan
+            staged.assumptions.revise(error)
+        if staged.is_general:  # An earlier one has declined the call, and has its steps to keep.
+            staged = self._general_staged.setdefault(repr(staged.signature.types), staged)
+        variant = "general" if staged.is_general else _layouts(arrays)
+        staged.on_growth = functools.partial(self._keep_staged, variant)
+        if staged.is_current:
+            staged.on_growth(staged)
+        return staged
 
     def _whole(self, stage: Stage, guards: Guards, arrays: Sequence[np.ndarray]) -> Executable:
         session, program = self.session, replace(stage.program, guards=tuple(guards.conditions))
@@ -253,8 +255,8 @@ class Entry:
         restart.keep_executable(session.store, self._name(variant), executable, stage.variables)
         return executable
 
-    def plan(self, signature: Signature) -> StagedCode:
-        from ingot.api.plans import StagedCode
+    def staged_code(self, signature: Signature) -> StagedCode:
+        from ingot.api.staged_calls import StagedCode
 
         session, translate = self.session, functools.partial(self._translate, signature)
         return StagedCode(

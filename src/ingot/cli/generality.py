@@ -40,14 +40,14 @@ def describe_open_sizes(
         origins = trial.guards.conditions | origins
 
     def describe(place: Place) -> dict[str, Any]:
-        before, after = (x.types[place[0]].shape[place[1]] for x in (given, last.plan.signature))
+        before, after = (x.types[place[0]].shape[place[1]] for x in (given, last.staged.signature))
         found = {"input": ports[place[0]].name, "axis": place[1], "name": str(before)}
         if is_static(after):
             return found | {"size": None, "fixed_by": _fixer_of(before, origins)}
         return found | {"size": str(after), "fixed_by": None}
 
     described = [describe(place) for place in sizes]
-    left = [x for x in last.guards.conditions if _is_notable(x, last.plan.signature)]
+    left = [x for x in last.guards.conditions if _is_notable(x, last.staged.signature)]
     is_general = not (last.failure or any(x["size"] is None for x in described))
     return {
         "general": is_general and (last.translation is not None or None),

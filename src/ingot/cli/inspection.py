@@ -149,7 +149,7 @@ def _verdict_for(function: GraphFunction, arrays: Mapping[str, np.ndarray]) -> d
     sizes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
     context = f" for {sizes}" if 0 < len(arrays) <= 3 else ""
     try:
-        translation = function.entry.plan(Signature.of([*arrays.values()])).probe()
+        translation = function.entry.staged_code(Signature.of([*arrays.values()])).probe()
     except Error as error:
         return _refusal(error, context)
     found: dict[str, Any] = {"open_sizes": describe_open_sizes(function, [*arrays.values()])}

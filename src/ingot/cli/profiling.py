@@ -189,7 +189,7 @@ def stages_run(
     function: GraphFunction, arrays: Sequence[np.ndarray]
 ) -> list[tuple[hlo.Program, list[np.ndarray], int]]:
     """Each program that a call runs, with its parameters and the number of times that it runs."""
-    session, plan = function.session, function.entry.plan(Signature.of(arrays))
+    session, staged = function.session, function.entry.staged_code(Signature.of(arrays))
     counts, firsts = Counter[Any](), {}
 
     def compile_and_watch(stage: Stage) -> Callable[..., tuple[np.ndarray, ...]]:
@@ -204,10 +204,10 @@ def stages_run(
 
         return run
 
-    plan.compile = compile_and_watch
-    plan(*arrays)  # A first call may make false starts, to learn the capacities that it needs.
+    staged.compile = compile_and_watch
+    staged(*arrays)  # A first call may make false starts, to learn the capacities that it needs.
     counts.clear()
-    plan(*arrays)
+    staged(*arrays)
     return [(*firsts[executable], count) for executable, count in counts.items()]
 
 

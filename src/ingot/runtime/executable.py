@@ -120,11 +120,11 @@ class Executable(Native):
     def _make_callable(self) -> None:
         self._run = support(self.options.cache).run
         self._kept: list[Any] = []
-        self._record = self._plan()
+        self._record = self._describe_call()
         self._native = np.frombuffer(memoryview(self._record).cast("B"), np.uint8)
         weakref.finalize(self, memory.blocks.clear).atexit = False
 
-    def _plan(self) -> CallRecord:
+    def _describe_call(self) -> CallRecord:
         image, variables = self.image, self.variables
         used, written = ([variables[at] for at in x] for x in (image.used, image.written))
         bindings = bindings_of(used, written, self.weights.sources)

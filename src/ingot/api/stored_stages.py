@@ -1,7 +1,7 @@
-"""Puts plans in the disk cache, with the Python that they run between their stages.
+"""Puts staged code in the disk cache, with the Python that it runs between its stages.
 
 What belongs to the model goes by name, and is found again in whichever copy of it reads the entry.
-A plan that holds anything else with a state of its own is not stored, and is translated again.
+Code that holds anything else with a state of its own is not stored, and is translated again.
 """
 
 from __future__ import annotations
@@ -25,22 +25,22 @@ Reference = tuple[str, Any]
 """A kind of thing, and what tells one of them from another."""
 
 
-def keep_plans(
+def keep(
     state: State,
     name: str,
     options: Options,
-    plans: object,
+    codes: object,
     refer: Callable[[Any], Reference | None],
 ) -> None:
     """`refer` gives a reference for whatever of the caller's own is not to be copied."""
     if restart.is_stored(state):
         # What a kernel holds may refuse to be pickled with any kind of error.
         with suppress(Exception):
-            pickled = pickled_apart(plans, functools.partial(_Pickler, state, refer))
+            pickled = pickled_apart(codes, functools.partial(_Pickler, state, refer))
             restart.keep(state, name, options, pickled)
 
 
-def find_plans(
+def find(
     state: State, name: str, options: Options, finders: Mapping[str, Callable[[Any], object]]
 ) -> Any:
     """`finders` turn each kind of the caller's references back into an object."""

@@ -1,9 +1,7 @@
 """Runs calls that are not one native program: those with stages, or with loops that may outgrow.
 
-The steps that calls have taken form a tree. A step looks at the slots, and may add to them. It
-gives a key and some sizes, and the next step is the first under that key whose pattern and guards
-the sizes fit. Where there is none the graph is translated again, with the steps so far answered
-from their results, and the translation carries out the rest of the call.
+A call follows the steps in a `step_tree`. Where none fits, the graph is translated again, with the
+steps so far answered from their results, and the translation carries out the rest of the call.
 
 An early stage may read what the last one writes, so a call holds the model's variables throughout.
 """
@@ -11,135 +9,37 @@ An early stage may read what the last one writes, so a call holds the model's va
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ingot.api.generalising import History, Signature
 from ingot.api.state import State
+from ingot.api.step_tree import Claim, Ending, Outcome, Pattern, Results, Slots, Step, Tree
 from ingot.errors import Error, TaggedError
 from ingot.hlo import ArrayType, Shape
 from ingot.hlo.sizes import (
-    Condition,
     Guards,
     Size,
     Symbol,
-    Symbolic,
-    is_static,
-    substitute,
     symbols_in,
 )
 from ingot.runtime import locks
-from ingot.runtime.native.support import support
-from ingot.runtime.variable import Variable, bindings_of
+from ingot.runtime.variable import Variable
 from ingot.tf.graph.assumptions import Assumptions
 from ingot.tf.graph.nodes import Body
 from ingot.tf.graph.stages import Runner, Source, Stage
 from ingot.tf.graph.translation import Translation, read_output, read_source
+from ingot.tf.values import HostFunction
 
 MOST_STEPS = 4096
 _GROWTHS_REPORTED = 16
 
-Slots = list[np.ndarray]
-Results = tuple[np.ndarray, ...]
-Compile = Callable[[Stage], Callable[..., tuple[np.ndarray, ...]]]
-Callee = Callable[[Body], Callable[..., tuple[np.ndarray, ...]]]
+Compile = Callable[[Stage], Callable[..., Results]]
+Callee = Callable[[Body], Callable[..., Results]]
 Translate = Callable[[Guards, Assumptions, Runner], Translation]
-
-
-class _Outcome(NamedTuple):
-    added: Sequence[np.ndarray] = ()
-    """Arrays for the slots."""
-    key: Hashable = None
-    numbers: tuple[int, ...] = ()
-
-
-Action = Callable[[Slots, dict[Symbol, int]], _Outcome]
-
-
-class _Pattern:
-    """Sizes for some numbers to match. A symbol that has no value yet takes any in its range."""
-
-    def __init__(self, sizes: Sequence[Size]) -> None:
-        self.sizes, self._is_static = tuple(sizes), is_static(*sizes)
-        self._symbols = [
-            (at, x.symbol) for at, x in enumerate(sizes) if isinstance(x, Symbolic) and x.symbol
-        ]
-
-    def match(self, numbers: tuple[int, ...], known: dict[Symbol, int]) -> dict[Symbol, int] | None:
-        """All the symbols' values, if the numbers fit."""
-        if self._is_static:
-            return known if numbers == self.sizes else None
-        values = {symbol: numbers[at] for at, symbol in self._symbols} | known
-        fits = all(x.low <= values[x] <= x.high for _, x in self._symbols) and all(
-            substitute(size, values) == number for size, number in zip(self.sizes, numbers)
-        )
-        return values if fits else None
-
-
-class _Ending(NamedTuple):
-    """See `Translation`."""
-
-    outputs: tuple[Source, ...]
-    replaced: dict[str, Source]
-
-
-@dataclass(eq=False)
-class _Step:
-    action: Action
-    following: dict[Hashable, list[_Step]] = field(default_factory=dict)
-    ending: _Ending | None = None
-    """Given on a last step."""
-    number: int = 0
-    """How many steps the tree had before it."""
-    pattern: _Pattern = field(default_factory=lambda: _Pattern(()))
-    guards: tuple[Condition, ...] = ()
-    """With the pattern, what must hold of the step before for this one to follow."""
-    example: dict[Symbol, int] = field(default_factory=dict)
-    """The sizes of the call that first took it."""
-
-
-class _Claim:
-    """A hold on all of a model's variables and tables, which shuts readers out of some."""
-
-    def __init__(self, store: State, written: Collection[str], step_count: int) -> None:
-        self.variables, self.reserved = store.lockable(), store.lockable(written)
-        self.variable_count, self.step_count = len(store.variables), step_count
-        self._bindings = bindings_of(self.variables, (), reserved=self.reserved)
-
-    def during(self, action: Callable[[_Claim], Results | None]) -> Results | None:
-        results: Results | None = support().in_turn(
-            self._bindings, len(self._bindings), lambda: action(self)
-        )
-        return results
-
-
-@dataclass(eq=False)
-class _Tree:
-    """The steps that hold for one revision of the state."""
-
-    revision: int
-    first: dict[Hashable, list[_Step]] = field(default_factory=dict)
-    step_count: int = 0
-    claim: _Claim | None = None
-    """It covers the steps that there were when it was made, which is never during a turn.
-
-    A translation may add variables that it does not hold, and no call may queue for those while it
-    also waits for that translation.
-    """
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Later steps are pickled first, so a long chain needs no deep recursion."""
-        steps = [step for steps in self.first.values() for step in steps]
-        for step in steps:
-            steps += [later for steps in step.following.values() for later in steps]
-        return {"steps": steps[::-1], "first": self.first, "step_count": self.step_count}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.first, self.step_count = state["first"], state["step_count"]
 
 
 class _NeedsCall(Exception):
@@ -177,8 +77,8 @@ class StagedCode:
         self._callee, self.has_callees = callee, False
         self.signature, self.translate, self.compile = signature, translate, compile
         self.store, self.history, self.assumptions = store, history, Assumptions()
-        self.pattern, self.is_general = _Pattern(signature.sizes), bool(signature.example)
-        self.tree = _Tree(store.revision)
+        self.pattern, self.is_general = Pattern(signature.sizes), bool(signature.example)
+        self.tree = Tree(store.revision)
         self.written: set[str] = set()
         """The keys of the variables that some call writes or replaces."""
         self._kinds = [
@@ -192,7 +92,7 @@ class StagedCode:
         return self.tree.step_count > 0 and self.tree.revision == self.store.revision
 
     def resume(self) -> None:
-        """Call this on a plan that has been read back."""
+        """Call this once it has been read back."""
         self.tree.revision = self.store.revision
         self._publish_claim()
 
@@ -212,7 +112,7 @@ class StagedCode:
         """Start from a translation that has only its last stage."""
         step = self.stage_step(translation.stage, translation)
         step.pattern, step.guards = self.pattern, tuple(guards.conditions)
-        self.tree = _Tree(self.store.revision, {None: [step]}, step_count=1)
+        self.tree = Tree(self.store.revision, {None: [step]}, step_count=1)
         self._publish_claim()
 
     def takes(self, arrays: Sequence[np.ndarray]) -> bool:
@@ -236,11 +136,11 @@ class StagedCode:
         return self._extend_tree(call, arrays) if results is None else results
 
     def _extend_tree(self, call: _Call, arrays: Sequence[np.ndarray]) -> Results:
-        def finish(claim: _Claim) -> Results | None:
+        def finish(claim: Claim) -> Results | None:
             nonlocal call
             if not call.can_resume():
                 if self.tree.revision != self.store.revision or self.tree.step_count > MOST_STEPS:
-                    self.tree = _Tree(self.store.revision)
+                    self.tree = Tree(self.store.revision)
                 call = _Call(self, arrays)
             return call.finish(claim)
 
@@ -257,7 +157,7 @@ class StagedCode:
                             raise _NotGeneral from None
                         raise
                     if self.assumptions.version != version:
-                        self.tree = _Tree(self.store.revision)
+                        self.tree = Tree(self.store.revision)
                 finally:
                     self._publish_claim()
             if self._progress != before and self.is_current:
@@ -270,10 +170,10 @@ class StagedCode:
     def _progress(self) -> object:
         return self.tree, self.tree.step_count, [*self.assumptions.capacities.values()]
 
-    def _claim(self, may_call: bool) -> _Claim:
+    def _claim(self, may_call: bool) -> Claim:
         """A callee writes only what its nodes keep for themselves."""
         written = self.written.union(self.store.node_states if may_call else ())
-        return _Claim(self.store, written, self.tree.step_count)
+        return Claim(self.store, written, self.tree.step_count)
 
     def _publish_claim(self) -> None:
         self.tree.claim = self._claim(self.has_callees)
@@ -287,40 +187,40 @@ class StagedCode:
 
         return call
 
-    def stage_step(self, stage: Stage, translation: Translation | None = None) -> _Step:
+    def stage_step(self, stage: Stage, translation: Translation | None = None) -> Step:
         run, inputs = (lambda *_: ()) if stage.is_empty else self.compile(stage), stage.inputs
         self.written.update(stage.written)
         self.written.update(translation.replaced if translation else ())
         symbols, defines = stage.sizes, stage.defines
 
-        def action(slots: Slots, sizes: dict[Symbol, int]) -> _Outcome:
+        def action(slots: Slots, sizes: dict[Symbol, int]) -> Outcome:
             carriers = [np.empty((0, sizes[symbol]), np.uint8) for symbol in symbols]
             results = run(*[slots[slot] for slot in inputs], *carriers)
-            return _Outcome(results, None, tuple([int(results[at]) for _, at in defines]))
+            return Outcome(results, None, tuple([int(results[at]) for _, at in defines]))
 
-        ending = _Ending(translation.outputs, translation.replaced) if translation else None
-        return _Step(action, ending=ending)
+        ending = Ending(translation.outputs, translation.replaced) if translation else None
+        return Step(action, ending=ending)
 
 
 class _Call:
     """One call's way through the tree, and the runner for a translation that extends it."""
 
-    def __init__(self, plan: StagedCode, arrays: Sequence[np.ndarray]) -> None:
-        self.plan, self.tree, self.slots = plan, plan.tree, list(arrays)
+    def __init__(self, staged: StagedCode, arrays: Sequence[np.ndarray]) -> None:
+        self.staged, self.tree, self.slots = staged, staged.tree, list(arrays)
         self.choices = self.tree.first
-        self.sizes = dict(plan.assumptions.capacities)
-        self.steps: list[_Step] = []
-        self.outcomes = [_Outcome(numbers=_dimensions(arrays))]
+        self.sizes = dict(staged.assumptions.capacities)
+        self.steps: list[Step] = []
+        self.outcomes = [Outcome(numbers=_dimensions(arrays))]
         """That of looking at the inputs, and then that of each step."""
         self.translation_error: Error | None = None
         self._failure: Error | None = None
         self._paused_at: tuple[int, dict[Variable, int]] | None = None
-        self.callee = plan.callee
+        self.callee = staged.callee
 
-    def follow_known_steps(self, claim: _Claim) -> Results | None:
+    def follow_known_steps(self, claim: Claim) -> Results | None:
         """Take steps that need neither the compiler nor more than the claim, or else pause."""
-        plan, store = self.plan, self.plan.store
-        may_use_more = plan.has_callees and claim.variable_count != len(store.variables)
+        staged, store = self.staged, self.staged.store
+        may_use_more = staged.has_callees and claim.variable_count != len(store.variables)
         if self.tree.revision != store.revision or may_use_more:
             return None
         while (step := self._choose()) and step.number < claim.step_count:
@@ -333,38 +233,38 @@ class _Call:
         self._pause(claim)
         return None
 
-    def finish(self, claim: _Claim) -> Results | None:
+    def finish(self, claim: Claim) -> Results | None:
         """Go to the end, or pause before a last step that writes what the claim only reads."""
-        plan = self.plan
+        staged = self.staged
         while (step := self._choose()) and not step.ending:
             self._run(step)
         if step is None:
             translation = self._translate()
-            step = self._add(plan.stage_step(translation.stage, translation))
-        if plan.store.lockable(plan.written) & claim.variables <= claim.reserved:
+            step = self._add(staged.stage_step(translation.stage, translation))
+        if staged.store.lockable(staged.written) & claim.variables <= claim.reserved:
             return self._end(step)
         self._pause(claim)
         return None
 
-    def _end(self, step: _Step) -> Results:
+    def _end(self, step: Step) -> Results:
         assert step.ending is not None
         self._run(step)
         for key, output in step.ending.replaced.items():
-            self.plan.store.replace(key, read_output(output, self.slots))
+            self.staged.store.replace(key, read_output(output, self.slots))
         return tuple([read_output(output, self.slots) for output in step.ending.outputs])
 
-    def _pause(self, claim: _Claim) -> None:
-        self._paused_at = self.plan.store.revision, {x: x.version for x in claim.variables}
+    def _pause(self, claim: Claim) -> None:
+        self._paused_at = self.staged.store.revision, {x: x.version for x in claim.variables}
 
     def can_resume(self) -> bool:
         """Whether it paused, and nothing that it had seen has changed since."""
-        if self._paused_at is None or self.tree is not self.plan.tree:
+        if self._paused_at is None or self.tree is not self.staged.tree:
             return False
         (revision, versions), self._paused_at = self._paused_at, None
         is_unwritten = all(x.version == version for x, version in versions.items())
-        return is_unwritten and revision == self.plan.store.revision
+        return is_unwritten and revision == self.staged.store.revision
 
-    def _choose(self) -> _Step | None:
+    def _choose(self) -> Step | None:
         """The step that follows the last outcome, if there is one yet."""
         _, key, numbers = self.outcomes[-1]
         for step in self.choices.get(key, ()):
@@ -374,7 +274,7 @@ class _Call:
                 return step
         return None
 
-    def _run(self, step: _Step) -> None:
+    def _run(self, step: Step) -> None:
         self.sizes = self._chosen
         try:
             outcome = step.action(self.slots, self.sizes)
@@ -390,9 +290,9 @@ class _Call:
 
     def _translate(self) -> Translation:
         self._guards, self._position = Guards({}), 0
-        self._go_on_with(lambda _: self.plan.pattern.sizes)
+        self._go_on_with(lambda _: self.staged.pattern.sizes)
         try:
-            return self.plan.translate(self._guards, self.plan.assumptions, self)
+            return self.staged.translate(self._guards, self.staged.assumptions, self)
         except Error as error:
             self.translation_error = None if error is self._failure else error
             raise
@@ -410,7 +310,7 @@ class _Call:
             )
         else:
             numbers = self.outcomes[-1].numbers
-            self._pattern = _Pattern(as_sizes(numbers))
+            self._pattern = Pattern(as_sizes(numbers))
             matched = self._pattern.match(numbers, self.sizes)
             assert matched is not None
             values = self._chosen = matched
@@ -420,8 +320,8 @@ class _Call:
         self._guard_count = len(self._guards.conditions)
         return self._pattern.sizes
 
-    def _add(self, step: _Step) -> _Step:
-        self._chosen = self.plan.assumptions.capacities | self._chosen
+    def _add(self, step: Step) -> Step:
+        self._chosen = self.staged.assumptions.capacities | self._chosen
         step.number, step.pattern, step.example = self.tree.step_count, self._pattern, self._chosen
         step.guards = tuple(self._guards.conditions)[self._guard_count :]
         key = self.outcomes[-1].key
@@ -430,52 +330,52 @@ class _Call:
         return step
 
     def _next(
-        self, make: Callable[[], _Step], as_sizes: Callable[[tuple[int, ...]], Sequence[Size]]
-    ) -> tuple[_Outcome, Shape]:
+        self, make: Callable[[], Step], as_sizes: Callable[[tuple[int, ...]], Sequence[Size]]
+    ) -> tuple[Outcome, Shape]:
         if self._position == len(self.steps):
             self._run(self._add(make()))
         self._position += 1
         return self.outcomes[self._position], self._go_on_with(as_sizes)
 
     def _from_history(self, key: str) -> Callable[[tuple[int, ...]], Sequence[Size]]:
-        plan = self.plan
-        return lambda numbers: plan.history.sizes(key, numbers, self.sizes, plan.signature)
+        staged = self.staged
+        return lambda numbers: staged.history.sizes(key, numbers, self.sizes, staged.signature)
 
     def run(self, stage: Stage) -> None:
         self._next(
-            lambda: self.plan.stage_step(stage), lambda _: [x.size for x, _ in stage.defines]
+            lambda: self.staged.stage_step(stage), lambda _: [x.size for x, _ in stage.defines]
         )
 
     def run_python(
-        self, function: Callable[..., Any], inputs: Sequence[Source], key: str
+        self, function: HostFunction, inputs: Sequence[Source], key: str
     ) -> list[tuple[np.dtype, Shape]]:
-        def action(slots: Slots, sizes: dict[Symbol, int]) -> _Outcome:
+        def action(slots: Slots, sizes: dict[Symbol, int]) -> Outcome:
             # A function that holds symbolic sizes sees their values in this call.
             with Guards(sizes).recording() if sizes else nullcontext():
                 results = function(*[read_source(source, slots) for source in inputs])
             arrays = [np.asarray(result, order="C") for result in results]
-            return _Outcome(arrays, tuple([(x.dtype, x.ndim) for x in arrays]), _dimensions(arrays))
+            return Outcome(arrays, tuple([(x.dtype, x.ndim) for x in arrays]), _dimensions(arrays))
 
-        outcome, sizes = self._next(lambda: _Step(action), self._from_history(key))
+        outcome, sizes = self._next(lambda: Step(action), self._from_history(key))
         rest = iter(sizes)
         return [(x.dtype, tuple(itertools.islice(rest, x.ndim))) for x in outcome.added]
 
     def measure(self, slot: int, key: str) -> np.ndarray:
-        def action(slots: Slots, _: dict[Symbol, int]) -> _Outcome:
-            return _Outcome(numbers=tuple(slots[slot].ravel().tolist()))
+        def action(slots: Slots, _: dict[Symbol, int]) -> Outcome:
+            return Outcome(numbers=tuple(slots[slot].ravel().tolist()))
 
         def as_sizes(numbers: tuple[int, ...]) -> Sequence[Size]:
-            self.plan.history.vary_together(key, numbers)
+            self.staged.history.vary_together(key, numbers)
             return self._from_history(key)(numbers)
 
-        sizes = self._next(lambda: _Step(action), as_sizes)[1]
+        sizes = self._next(lambda: Step(action), as_sizes)[1]
         return np.fromiter(sizes, object).reshape(self.slots[slot].shape)
 
     def observe(self, slots: Sequence[int]) -> Slots:
-        def action(held: Slots, _: dict[Symbol, int]) -> _Outcome:
-            return _Outcome(key=tuple([(held[x].shape, held[x].tobytes()) for x in slots]))
+        def action(held: Slots, _: dict[Symbol, int]) -> Outcome:
+            return Outcome(key=tuple([(held[x].shape, held[x].tobytes()) for x in slots]))
 
-        self._next(lambda: _Step(action), lambda _: ())
+        self._next(lambda: Step(action), lambda _: ())
         # These become constants of the program, and an input's memory is the caller's.
         return [self.slots[slot].copy() for slot in slots]
 
