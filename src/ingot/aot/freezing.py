@@ -133,6 +133,7 @@ class _Translated:
         new = {key: ops.Parameter(number, held[key].type) for key, number in numbers.items()}
         inputs, old = computation.parameters[:count], computation.parameters[count:]
         replaced = {parameter: new[key] for parameter, key in zip(old, self.keys)}
+        halves = {self.keys[number - count]: half for number, half in self.program.halves}
         program = Program(
             with_parameters(
                 computation, [*inputs, *new.values()], dict(zip(inputs, inputs)) | replaced
@@ -140,6 +141,7 @@ class _Translated:
             weights=frozenset(numbers[key] for key in frozen),
             updates=tuple(numbers[key] for key in self.written),
             guards=draft.region.guards,
+            halves=tuple((numbers[key], halves[key]) for key in frozen if key in halves),
         )
         band = 0 if program.updates else draft.band
         return Version(program, draft.region, tuple(held[key] for key in frozen), band)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ingot.api.stage_code import StageCode, StageSource
 from ingot.api.state import State, new_identity
+from ingot.halves import exact_half
 from ingot.lazy import cached_property
 from ingot.runtime.function import Specialisation
 from ingot.runtime.options import Options
@@ -88,6 +89,8 @@ class Session:
         for node in self.proto.node:
             if node.name in values:
                 self.store.create(node.name, values[node.name])
+                if half := exact_half(values[node.name]):
+                    self.store.halves[node.name] = half
                 container, shared_name = (
                     node.attr[name].s.decode(errors="replace") if name in node.attr else ""
                     for name in ("container", "shared_name")

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ingot.tf.formats.saved_model import Assets
 
 _CARRIED = (
-    *("variables", "strings", "keys", "node_states", "tables", "objects"),
+    *("variables", "halves", "strings", "keys", "node_states", "tables", "objects"),
     *("lineage", "_assets", "_shared"),
 )
 """What a clone or a pickle takes along."""
@@ -124,6 +124,7 @@ class State(Store):
         with locks.compiling:
             self._writable.update(keys)
             self._unshare(self._writable)
+            self._forget_halves(self._writable)
 
     def assign(self, key: str, value: Any) -> None:
         def assign_if_own() -> bool:
@@ -133,6 +134,9 @@ class State(Store):
                 variable.assign(value)
             return is_own
 
+        if key in self.halves:
+            with locks.compiling:  # All at once, so that assigning the others compiles no more.
+                self._forget_halves(set(self.halves))
         while True:
             if key in self._shared:
                 with locks.compiling:
@@ -145,6 +149,12 @@ class State(Store):
         """Put what nodes keep for themselves back to its start, which is new if it has no seed."""
         for key in keys:
             self.assign(key, self.initial_state(key))
+
+    def _forget_halves(self, keys: set[str]) -> None:
+        """Retire all code, which would round the new values of these variables."""
+        if not keys.isdisjoint(self.halves):
+            self.changed()  # First, since whoever finds a key gone writes without waiting.
+            self.halves = {key: half for key, half in self.halves.items() if key not in keys}
 
     def _unshare(self, keys: set[str]) -> None:
         if shared := keys & self._shared:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ingot.api.state import State
 from ingot.errors import Error
 from ingot.runtime.inputs import as_array
-
-if TYPE_CHECKING:
-    pass
 
 
 class Variables(Mapping[str, np.ndarray]):

@@ -30,6 +30,10 @@ class InstructionSet:
         return "fma" in self.features or self.architecture == "aarch64"
 
     @property
+    def converts_f16(self) -> bool:
+        return "f16c" in self.features or self.architecture == "aarch64"
+
+    @property
     def has_masks(self) -> bool:
         """Whether loads and stores of any element type take a lane mask at no cost."""
         return {"avx512f", "avx512vl", "avx512bw", "avx512dq"} <= self.features

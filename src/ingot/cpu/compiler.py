@@ -67,7 +67,7 @@ def compile_program(
     with progress.phase("optimising"), parts, guards.recording(), equal_only_if_proved():
         split = optimise(program, narrowing_for(precision, target))
         with progress.phase("lowering"):
-            split = lower(split, target.sharing(layout), threads)
+            split = lower(split, target.sharing(layout), threads, program.halves)
         with progress.phase("planning"):
             results = [Destination()] * len(program.result_types)
             destinations = results + [Destination(number) for number in program.updates]

@@ -14,7 +14,7 @@ from ingot.hlo.program import Program
 def fingerprint(program: Program) -> bytes:
     """A digest of all that affects what the program does."""
     roles = sorted(program.weights), program.updates, sorted(map(str, program.guards))
-    return _digest((roles, describe(program.computation)))
+    return _digest((roles, program.halves, describe(program.computation)))
 
 
 def _digest(description: object) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ingot.hlo.computation import Computation
 from ingot.hlo.sizes import Condition, symbols_in
-from ingot.hlo.types import ArrayType, leaf_types
+from ingot.hlo.types import ArrayType, DType, leaf_types
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Program:
     """The parameters that the last elements of the root overwrite, unless a check fails."""
     guards: tuple[Condition, ...] = ()
     """What must hold of its symbols. Each symbol is a whole dimension of some parameter."""
+    halves: tuple[tuple[int, DType], ...] = ()
+    """Weights of float32, each with a 16-bit type that will always hold its values exactly."""
 
     @property
     def parameter_types(self) -> list[ArrayType]:

@@ -15,10 +15,6 @@ _REBIAS = (127 - 15) << f32.mantissa_bits
 """The difference between the exponent fields of one number as an f32 and as an f16."""
 
 
-def _converts_f16(x: Register) -> bool:
-    return "f16c" in x.code.target.features or x.code.target.architecture == "aarch64"
-
-
 def _half_type(lanes: int) -> str:
     return "half" if lanes == 1 else f"<{lanes} x half>"
 
@@ -30,7 +26,7 @@ def widen(x: Register) -> Register:
         return x
     if x.number is not None:
         return code.constant(float(x.dtype.numpy.type(x.number)), f32, x.lanes)
-    if x.dtype is f16 and _converts_f16(x):
+    if x.dtype is f16 and code.target.converts_f16:
         half = code.pure(f"bitcast {x} to {_half_type(x.lanes)}", f16, x.lanes, x)
         text = f"fpext {_half_type(x.lanes)} {half.text} to {type_text(f32, x.lanes)}"
         return code.pure(text, f32, x.lanes, half)
@@ -52,7 +48,7 @@ def _round_off(bits: Register, dropped: int) -> Register:
 def narrow(x: Register, dtype: DType) -> Register:
     """Round an f32 to a half."""
     code = x.code
-    if dtype is f16 and _converts_f16(x):
+    if dtype is f16 and code.target.converts_f16:
         half = code.pure(f"fptrunc {x} to {_half_type(x.lanes)}", f16, x.lanes, x)
         text = f"bitcast {_half_type(x.lanes)} {half.text} to {type_text(f16, x.lanes)}"
         return code.pure(text, f16, x.lanes, half)

@@ -12,6 +12,7 @@ from ingot.cpu.lowering.convolution import lower_convolution
 from ingot.cpu.lowering.distribution import distribute
 from ingot.cpu.lowering.dot import lower_dot
 from ingot.cpu.lowering.ensembles import band_ensembles
+from ingot.cpu.lowering.halves import stream_halves
 from ingot.cpu.lowering.layout import absorb_transposes
 from ingot.cpu.lowering.maps import share_maps
 from ingot.cpu.lowering.precision import widen_halves
@@ -22,7 +23,7 @@ from ingot.cpu.lowering.tiling import tile
 from ingot.cpu.lowering.top_k import lower_top_k
 from ingot.cpu.lowering.winograd import apply_winograd
 from ingot.cpu.target import Target
-from ingot.hlo import Computation, Value, ops
+from ingot.hlo import Computation, DType, Value, ops
 from ingot.hlo.sizes import greatest
 from ingot.passes.hoist import hoist
 from ingot.passes.invariance import Invariants, fixed_parameters
@@ -31,7 +32,11 @@ from ingot.passes.simplify import simplify
 from ingot.passes.weights import Split, split_again
 
 
-def lower(split: Split, target: Target, threads: int) -> Split:
+def lower(
+    split: Split, target: Target, threads: int, halves: Iterable[tuple[int, DType]] = ()
+) -> Split:
+    if (main := stream_halves(split, dict(halves), target)) is not split.main:
+        split = split_again(split, hoist(main, split.weight_parameters))
     fixed = split.weight_parameters
     main = share_maps(widen_halves(split.main, target), threads)
     main = _tidied(band_ensembles(main, target, threads), main, fixed)

@@ -13,7 +13,8 @@ from typing import Protocol
 import numpy as np
 
 from ingot import hlo
-from ingot.hlo import ArrayType, Value, ops
+from ingot.halves import Half
+from ingot.hlo import ArrayType, DType, Value, ops
 from ingot.hlo.sizes import Symbol, Symbolic, symbols_in
 from ingot.tf.graph.folding import Folder
 from ingot.tf.graph.nodes import Body
@@ -76,6 +77,7 @@ class Stager:
         self.folder = folder
         self.slots: dict[Value, int] = {}
         self.variables: dict[Value, str] = {}
+        self.halves: dict[Value, DType] = {}
         self.slot_count = 0
         self.has_cut = False
 
@@ -88,9 +90,11 @@ class Stager:
         self.slots[parameter] = self.new_slot()
         return parameter
 
-    def variable_parameter(self, key: str, type: ArrayType) -> Value:
+    def variable_parameter(self, key: str, type: ArrayType, half: Half | None) -> Value:
         parameter = self._parameter(type)
         self.variables[parameter] = key
+        if half:
+            self.halves[parameter] = DType[half]
         return parameter
 
     def _parameter(self, type: ArrayType) -> Value:
@@ -173,10 +177,12 @@ class Stager:
         # A loop that an earlier stage ran for its checks may have to run again, for its results.
         rerun = [op for op in needed if op.has_effect and not self.is_at_hand(op)]
         kept = tuple(new.get(op, op) for op in dict.fromkeys([*rerun, *effects]))
+        weights = [op for op in variables if op not in updates]
         program = hlo.Program(
             hlo.Computation("main", parameters, root, kept),
-            weights=frozenset(numbers[op] for op in variables if op not in updates),
+            weights=frozenset(numbers[op] for op in weights),
             updates=tuple(numbers[op] for op in updates),
+            halves=tuple((numbers[op], self.halves[op]) for op in weights if op in self.halves),
         )
         slots = tuple(self.slots[op] for op in held)
         return Stage(program, slots, tuple(self.variables[op] for op in variables), sizes)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 if TYPE_CHECKING:
+    from ingot.halves import Half
     from ingot.hlo import ArrayType
     from ingot.tf.formats.saved_model import Assets
 
@@ -38,6 +39,8 @@ class Store:
     def __init__(self, hold: Callable[[np.ndarray], Held]) -> None:
         self._hold = hold
         self.variables: dict[str, Held] = {}
+        self.halves: dict[str, Half] = {}
+        """Loaded weights that 16 bits hold exactly. Code relies on it, until one may be written."""
         self.strings: dict[str, np.ndarray] = {}
         """Variables of strings, which a translation takes as constants."""
         self.keys: dict[str, str] = {}
@@ -107,6 +110,7 @@ class Store:
         else:
             self.create(key, array)
             self.changed()
+            self.halves.pop(key, None)
 
     def changed(self) -> None:
         for forget in self.on_change:

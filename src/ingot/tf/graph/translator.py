@@ -252,7 +252,8 @@ class Translator(Evaluator):
 
     def _initial_value(self, key: str) -> Value | Host | None:
         if key in self.store.variables:
-            return self.stager.variable_parameter(key, self.store.variables[key].type)
+            type, half = self.store.variables[key].type, self.store.halves.get(key)
+            return self.stager.variable_parameter(key, type, half)
         return Host.of(self.store.strings[key]) if key in self.store.strings else None
 
 
