@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from api.graph_texts import FLOAT, node, variable
 from runtime.programs import executable_of, ones
 
+import ingot
 from ingot import hlo
 from ingot.hlo import f32
-from ingot.runtime import memory
+from ingot.runtime import cache_files, memory
 from ingot.runtime.function import Function, Input
 from ingot.runtime.variable import Variable
 
@@ -91,3 +93,44 @@ def test_indices_reach_past_two_billion_elements():
 
     place, element, rows, transposed = executable_of(build, [x])(x)
     assert (place, element, rows[5, 5], transposed[5, -2]) == (x.size - 2043, 9, 9, 9)
+
+
+@needs_linux
+def test_releasing_part_of_a_file_keeps_what_was_written_beside_it(tmp_path):
+    (tmp_path / "file").write_bytes(bytes([1]) * (16 << 20))
+    whole, own = cache_files.contents(tmp_path / "file"), memory.allocate(1 << 20)
+    whole[99] = whole[-100] = own[:] = 2
+    part = whole[100:-100]
+    assert part.max() == 1
+    before = resident_bytes()
+    memory.release(part)
+    memory.release(own)
+    assert before - resident_bytes() > 8 << 20
+    assert (whole[99], whole[-100], part.max(), own.min()) == (2, 2, 1, 2)
+
+
+def layers_from_the_cache(folder, count, size):
+    """A chain of products with variables, each of which doubles its input."""
+    names = [f"w{number}" for number in range(count)]
+    products = [*(f"p{number}" for number in range(count - 1)), "y"]
+    nodes = [node("x", "Placeholder", dtype=FLOAT), *map(variable, names)]
+    nodes += [node(y, "MatMul", x, w) for x, w, y in zip(["x", *products], names, products)]
+    values = {name: 2 * np.eye(size, dtype="f") + 1e-20 * n for n, name in enumerate(names, 1)}
+    graph = "\n".join(nodes).encode()
+    return ingot.load_graph(graph, ["x"], ["y"], variables=values, cache_dir=folder)
+
+
+@needs_linux
+def test_a_process_that_compiles_keeps_only_the_packed_weights(tmp_path):
+    layers_from_the_cache(tmp_path, 2, 64)(ones(1, 64))  # It imports the compiler.
+    before = resident_bytes()
+    function = layers_from_the_cache(tmp_path, 8, 2048)
+    np.testing.assert_allclose(function(ones(1, 2048))[0], 2.0**8)
+    assert resident_bytes() - before < 1.5 * 8 * 4 * 2048**2
+
+
+def test_an_assignment_to_a_mapped_variable_outlasts_packing(tmp_path):
+    function = layers_from_the_cache(tmp_path, 2, 1024)
+    function.variables["w0"] = 3 * np.eye(1024)
+    np.testing.assert_allclose(function(ones(1, 1024))[0], 6)
+    assert [function.variables[name][500, 500] for name in ("w0", "w1")] == [3, 2]

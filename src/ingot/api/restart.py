@@ -64,16 +64,21 @@ def _loaded(read: Callable[[], Loaded], describe: Callable[[], str], options: Op
         assets = model.session.store.assets
         is_random = any(name.endswith(STATE_SUFFIX) for name in model.session.store.variables)
         was_overwritten = _described(describe) != key
-        if (
-            is_random
-            or was_overwritten
-            or _has_foreign_kernels()
-            or not options.cache.put(key, (model, assets.files_read if assets else {}))
-        ):
+        if is_random or was_overwritten or _has_foreign_kernels():
             return model
+        entry = model, assets.files_read if assets else {}
+        if not options.cache.put(key, entry, reducers={Variable: _without_copying}):
+            return model
+        if stored := options.cache.get(key):
+            model.session.store.take_variables_of(stored[0].session.store)
     model.session.options = options
     model.session.store.mark_as_stored(key)
     return model
+
+
+def _without_copying(variable: Variable) -> tuple[Any, ...]:
+    """For the variables of a model that nothing else has yet."""
+    return Variable.adopt, (variable.storage,)
 
 
 def _are_unchanged(files_read: Mapping[str, tuple[str, bytes]]) -> bool:

@@ -108,6 +108,12 @@ class State(Store):
         versions = {variable: variable.version for variable in self.variables.values()}
         self.stored_versions = weakref.WeakKeyDictionary(versions)
 
+    def take_variables_of(self, stored: State) -> None:
+        """Those that the disk cache maps take memory only while they are read."""
+        if stored.lineage == self.lineage:  # Another process may have stored its own meanwhile.
+            self.variables = stored.variables
+            self._drop_code()
+
     @property
     def additions(self) -> Additions:
         return Additions(dict(self.node_states), dict(self.keys))

@@ -6,16 +6,18 @@ wrong with the disk makes an entry count as missing, and never fails the caller.
 
 from __future__ import annotations
 
+import copyreg
 import errno
 import functools
 import hashlib
+import io
 import os
 import pickle
 import shutil
 import sys
 import time
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,8 @@ MOST_BYTES = 4 << 30
 _LARGE_ARRAY, _LEAST_PACK = 4 << 10, 256 << 10
 _MOST_ENTRIES = 4096
 _ABANDONED_SECONDS = 3600
+
+Reducers = Mapping[type, Callable[[Any], Any]]
 
 _reported: set[Path] = set()
 
@@ -80,17 +84,22 @@ class Cache:
                     return pickle.loads(pickled.data, buffers=buffers)
         return None
 
-    def put(self, key: str, value: Any, beside: str | None = None) -> bool:
+    def put(
+        self, key: str, value: Any, beside: str | None = None, reducers: Reducers | None = None
+    ) -> bool:
         """Store a value if it can be kept, and say whether it was.
 
         A value that is of use only `beside` the entry with another key never takes that one's room.
+        `reducers` pickle some types in place of their own `__reduce__`.
         """
         if self.folder is None:
             return False
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             path, kept = self._path(key), self._files_of(beside) if beside else set()
-            return path is not None and kept is not None and self._write(path, value, kept)
+            if path is None or kept is None:
+                return False
+            return self._write(path, *_pickled(value, reducers or {}), kept)
         except OSError as error:
             if not (isinstance(error, FileNotFoundError) and self.folder.is_dir()):  # Not a race.
                 self._report(f"cannot be written: {error.strerror}")
@@ -102,10 +111,8 @@ class Cache:
         parts = cache_files.read_entry(path) if path else []
         return {path.name, *_packs(_packed(parts[0]))} if path and parts else None
 
-    def _write(self, path: Path, value: Any, kept: set[str]) -> bool:
-        folder, buffers = path.parent, list[pickle.PickleBuffer]()
-        pickled = pickle.dumps(value, 5, buffer_callback=buffers.append)
-        arrays = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
+    def _write(self, path: Path, pickled: bytes, arrays: list[np.ndarray], kept: set[str]) -> bool:
+        folder = path.parent
         large = {at: array for at, array in enumerate(arrays) if len(array) >= _LARGE_ARRAY}
         if sum(map(len, large.values())) < _LEAST_PACK:
             large = {}
@@ -175,6 +182,14 @@ class Cache:
         if self.folder is None or not self._is_private():
             return None
         return self.folder / digest(_code_digest(), key)
+
+
+def _pickled(value: Any, reducers: Reducers) -> tuple[bytes, list[np.ndarray]]:
+    file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+    pickler = pickle.Pickler(file, 5, buffer_callback=buffers.append)
+    pickler.dispatch_table = {**copyreg.dispatch_table, **reducers}
+    pickler.dump(value)
+    return file.getvalue(), [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
 
 
 def _packed(listing: np.ndarray) -> dict[int, tuple[Place, bool]]:

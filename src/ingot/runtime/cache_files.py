@@ -11,9 +11,8 @@ import mmap
 import os
 import struct
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -38,8 +37,8 @@ class Extent(NamedTuple):
         return pack[self.start : self.start + self.size]
 
 
-def checksum_of(array: np.ndarray) -> int:
-    return int(google_crc32c.value(array))
+def checksum_of(pieces: Iterable[np.ndarray]) -> int:
+    return functools.reduce(google_crc32c.extend, pieces, 0)
 
 
 def entry_pieces(name: str, parts: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -115,14 +114,6 @@ def contents(path: Path) -> np.ndarray:
         if size < _MAPPED_FROM:
             block = memory.allocate(size, is_hot=True)
             return block if file.readinto(block.data) == size else block[:0]
-        mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
+        mapping = memory.MappedFile(file.fileno(), size, access=mmap.ACCESS_COPY)
     allocation.ask_for_huge_pages(mapping, 0, size)
     return np.frombuffer(mapping, np.uint8)
-
-
-def release(whole: np.ndarray) -> None:
-    """Give back a mapped file's pages until they are next read. It must not have been written."""
-    if len(whole) >= _MAPPED_FROM:
-        mapping = whole.base.obj if isinstance(whole.base, memoryview) else whole.base
-        with suppress(OSError):  # The process may have locked its memory.
-            cast(mmap.mmap, mapping).madvise(mmap.MADV_DONTNEED)

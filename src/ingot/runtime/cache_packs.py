@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from ingot.runtime import cache_files, memory
 from ingot.runtime.cache_files import Extent
 
 SUFFIX = "-arrays"
+_PIECE_BYTES = 4 * allocation.HUGE_PAGE
 _LEAST_SHARE = 1 / 4
 """An entry keeps all of a pack in the cache, so it points to none of which it needs less."""
 
@@ -35,14 +37,15 @@ def load(folder: Path, wanted: Sequence[tuple[Place, bool]]) -> list[np.ndarray]
     arrays, taken = [], set()
     for place, is_read_only in wanted:
         array = place.extent.within((_shared if is_read_only else private)(folder / place.pack))
-        if (len(array), cache_files.checksum_of(array)) != place.extent[1:]:
+        pieces = [array] if is_read_only else _in_passing(array)  # Most variables go unread.
+        if (len(array), cache_files.checksum_of(pieces)) != place.extent[1:]:
             return None
         if not is_read_only:
             array = memory.aligned_copy(array) if place in taken else array  # Equals may part ways.
             taken.add(place)
         arrays.append(array)
-    for pack in {place.pack for place in taken}:  # Most variables are never read again.
-        cache_files.release(private(folder / pack))
+    for pack in {place.pack for place in taken}:
+        memory.release(private(folder / pack))
     return arrays
 
 
@@ -60,13 +63,14 @@ def arrange(
 
     The packs in `kept` stay in the cache anyway. `name` turns a new pack's table into its name.
     """
-    checksums = [cache_files.checksum_of(array) for array in arrays]
+    checksums = [cache_files.checksum_of([array]) for array in arrays]
     places = _find(folder, arrays, checksums, kept)
     firsts: dict[tuple[int, int], int] = {}
     originals = {}
     for at in sorted(set(range(len(arrays))) - places.keys()):
         first = firsts.setdefault((len(arrays[at]), checksums[at]), at)
-        originals[at] = first if first == at or _are_equal(arrays[first], arrays[at]) else at
+        is_copy = first == at or _are_equal(_pieces(arrays[first]), arrays[at])
+        originals[at] = first if is_copy else at
     packs = {}
     if new := sorted(set(originals.values())):
         pieces, extents = cache_files.pack_pieces(
@@ -95,14 +99,21 @@ def _find(
             if likely and (share >= _LEAST_SHARE or path.name in kept):
                 pack = cache_files.contents(path)
                 for at, extent in likely.items():
-                    if _are_equal(extent.within(pack), arrays[at]):
+                    if _are_equal(_in_passing(extent.within(pack)), arrays[at]):
                         places[at] = Place(path.name, extent)
     return places
 
 
-def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
-    step = allocation.HUGE_PAGE
-    return len(first) == len(second) and all(
-        np.array_equal(first[at : at + step], second[at : at + step])
-        for at in range(0, len(first), step)
-    )
+def _pieces(array: np.ndarray) -> list[np.ndarray]:
+    return [array[start : start + _PIECE_BYTES] for start in range(0, len(array), _PIECE_BYTES)]
+
+
+def _in_passing(array: np.ndarray) -> Iterator[np.ndarray]:
+    """The pieces of an unwritten array, each of which is released when the next is asked for."""
+    for piece in _pieces(array):
+        yield piece
+        memory.release(piece)
+
+
+def _are_equal(pieces: Iterable[np.ndarray], array: np.ndarray) -> bool:
+    return all(np.array_equal(*pair) for pair in itertools.zip_longest(pieces, _pieces(array)))

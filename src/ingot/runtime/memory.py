@@ -1,6 +1,9 @@
-"""Aligned copies of arrays, and the blocks that calls reuse."""
+"""Aligned copies of arrays, the blocks that calls reuse, and the pages of mapped files."""
 
 from __future__ import annotations
+
+import mmap
+from contextlib import suppress
 
 import numpy as np
 
@@ -51,3 +54,23 @@ class Slab:
 
 def is_aligned(array: np.ndarray) -> bool:
     return array.flags.c_contiguous and address_of(array) % ALIGNMENT == 0
+
+
+class MappedFile(mmap.mmap):
+    """Memory that can be read again from its file, until it is written."""
+
+
+def release(array: np.ndarray) -> None:
+    """Give back the pages of a dense, unwritten part of a `MappedFile` until they are next read.
+
+    Any other array is left alone.
+    """
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, MappedFile):
+        offset = address_of(array) - address_of(np.frombuffer(owner, np.uint8))
+        start = round_up(offset, mmap.PAGESIZE)  # A page at either end may hold another's writes.
+        if (pages := (offset + array.nbytes - start) // mmap.PAGESIZE) > 0:
+            with suppress(OSError):  # The process may have locked its memory.
+                owner.madvise(mmap.MADV_DONTNEED, start, pages * mmap.PAGESIZE)

@@ -71,6 +71,11 @@ class Variable:
         array = as_array(value, self.storage.dtype, self.storage.shape, "the variable's new value")
         in_turn([self], lambda: np.copyto(self.storage, array), written=[self])
 
+    def release(self) -> None:
+        """During a turn, give back whatever memory can be read again from the disk cache."""
+        if self.version == 0:
+            memory.release(self.storage)
+
     def move_to(self, array: np.ndarray) -> None:
         """Use a dense array of the same type as the memory from now on, with no copy."""
         assert (array.dtype, array.shape) == (self.storage.dtype, self.storage.shape)

@@ -76,7 +76,7 @@ class Weights:
         return recipe.fingerprint, *[(source.identity, source.version) for source in sources]
 
     def _make(self) -> list[np.ndarray]:
-        from ingot.hlo import evaluate, leaves, make_tuple
+        from ingot.hlo import evaluate, leaves, make_tuple, post_order
 
         prepare = self._prepare.value
         values = leaves(prepare.root)
@@ -92,18 +92,19 @@ class Weights:
         size = sum(round_up(x.array_type.nbytes) for x in missing)
         slab = memory.Slab(size)
         places = {value: slab.take(value.array_type.nbytes) for value in missing}
-        known = {  # The back end sees complex numbers as pairs of their parts.
-            parameter: _as_type_of(parameter, variable.storage)
-            for parameter, variable in zip(prepare.parameters, self.sources)
-        }
+        variables = dict(zip(prepare.parameters, self.sources))
+        # The back end sees complex numbers as pairs of their parts.
+        known = {x: _as_type_of(x, variable.storage) for x, variable in variables.items()}
 
         def make(group: list[Value]) -> dict[Value, np.ndarray]:
-            return {
-                value: array
-                if memory.is_aligned(array)
-                else memory.aligned_copy(array, places[value])
-                for value, array in zip(group, evaluate(make_tuple(group), known))
-            }
+            sources = [variables[op] for op in post_order(group) if op in variables]
+            made = dict(zip(group, evaluate(make_tuple(group), known)))
+            _release(sources)  # What has been padded or scaled needs them no more.
+            for value, array in made.items():
+                if not memory.is_aligned(array):
+                    made[value] = memory.aligned_copy(array, places[value])
+            _release(sources)
+            return made
 
         helpers = min(self._threads, _MOST_THREADS) - 1 if size >= _THREADED_FROM else 0
         with Background(make, helpers) as made:
@@ -111,6 +112,11 @@ class Weights:
             for results in made.results():
                 arrays.update(results)
         return [arrays[value] for value in values]
+
+
+def _release(variables: Sequence[Variable]) -> None:
+    for variable in variables:
+        variable.release()
 
 
 def _by_largest_source(values: Sequence[Value]) -> list[list[Value]]:
@@ -121,7 +127,7 @@ def _by_largest_source(values: Sequence[Value]) -> list[list[Value]]:
     for value in values:
         sources = (op for op in post_order([value]) if not op.operands)
         groups.setdefault(max(sources, key=lambda op: op.size), []).append(value)
-    return list(groups.values())
+    return [groups[source] for source in sorted(groups, key=lambda op: -op.size)]
 
 
 def _as_type_of(value: Value, array: np.ndarray) -> np.ndarray:
