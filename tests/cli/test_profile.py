@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -41,6 +42,21 @@ def test_a_layer_has_the_time_of_all_its_kernels(ingot, saved):
         assert layer["seconds"] == pytest.approx(sum(times))
     assert sum(layer["share"] for layer in layers.values()) == pytest.approx(1)
     assert "<td>norm</td>" in Path("explain.html").read_text()
+
+
+def test_blocks_that_are_alike_each_keep_their_own_kernels(ingot, saved):
+    def blocks(x):
+        for name in "first", "second":
+            with tf.name_scope(name):
+                weights = tf.constant(np.random.rand(2, 384, 384), tf.float32)
+                heads = tf.transpose(tf.reshape(x @ weights[0], [2, -1, 6, 64]), [0, 2, 1, 3])
+                mixed = tf.nn.softmax(tf.matmul(heads, heads, transpose_b=True)) @ heads
+                x += tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), x.shape) @ weights[1]
+        return x
+
+    report = ingot("profile", saved(blocks, tf.TensorSpec([2, 197, 384])), *QUICK, "--json")
+    counts = {layer["name"]: len(layer["kernels"]) for layer in report["layers"]}
+    assert counts["first"] == counts["second"] > 4
 
 
 def test_the_iterations_of_a_loop_are_counted(ingot, saved):

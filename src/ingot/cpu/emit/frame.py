@@ -62,6 +62,8 @@ class Unit:
     kernels: dict[Kernel, KernelSite] = field(default_factory=dict)
     makers: dict[Value, frozenset[int]] = field(default_factory=dict)
     """In a timed build, the numbers of the kernels that each array so far has come from."""
+    owners: dict[frozenset[str], str] = field(default_factory=dict)
+    """In a timed build, by the origins inside a body, that of the first op to have such a body."""
     symbols: dict[str, None] = field(default_factory=dict)
     outlined: dict[Hashable, Outlined] = field(default_factory=dict)
     is_threaded: bool = False

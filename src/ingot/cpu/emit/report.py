@@ -23,7 +23,8 @@ def timed(frame: Frame, kernel: Kernel) -> Iterator[None]:
     unit, op, number = frame.unit, kernel.op, len(frame.unit.kernels)
     bodies = op.computations if isinstance(op, ops.While | ops.Conditional | Tiled) else ()
     # Equal computations are merged, and then have the origins of the first.
-    is_borrowed = any(x in unit.makers for body in bodies for x in body.parameters)
+    inside = frozenset(x.origin for body in bodies for x in body.ops)
+    is_borrowed = unit.owners.setdefault(inside, op.origin) != op.origin
     for body in bodies:
         for parameter, operand in zip(body.parameters[::-1], op.operands[::-1]):
             unit.makers[parameter] = _makers(unit, [operand])
