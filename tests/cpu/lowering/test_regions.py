@@ -1,5 +1,7 @@
 import platform
 
+import functools
+
 import numpy as np
 import pytest
 from guard_pages import Guarded
@@ -57,6 +59,16 @@ def test_a_region_that_runs_by_bands_keeps_its_values(name, threads):
     computation = with_weights(function, noise(*inputs), noise(*weights))
     assert "tiled" in kernel_kinds(computation, cpu=None, threads=threads)
     assert_matches_interpreter(computation, noise(*inputs), threads=threads)
+
+
+@pytest.mark.parametrize(("layers", "is_banded"), [(1, True), (3, False)])
+def test_threads_share_a_few_rows_only_if_each_can_keep_all_the_weights(layers, is_banded):
+    def run(x, *weights):
+        return functools.reduce(lambda x, w: hlo.tanh(x @ w), weights, x)
+
+    weights = noise((40, 256), *[(256, 256)] * layers, (256, 12))
+    kinds = kernel_kinds(with_weights(run, noise((16, 40)), weights), cpu="znver5")
+    assert ("tiled" in kinds) == is_banded
 
 
 def test_a_view_whose_rows_span_several_bands_stays_outside_the_region():

@@ -20,6 +20,7 @@ from ingot.hlo.sizes import (
     substitute,
     symbols_in,
 )
+from ingot.lazy import cached_property
 from ingot.passes.invariance import Invariants
 
 FREE = (
@@ -115,10 +116,19 @@ class Graph:
 
     def _is_bound_by_weights(self, op: ops.Dot) -> bool:
         """Threads had better share out such weights than each read them all."""
-        weights = sum(x.array_type.nbytes for x in op.operands if x in self.invariants)
-        is_large = at_most(self.target.level2_bytes // 4, weights)
+        weights = self._weight_bytes(op)
+        is_large = at_most(self.target.level2_bytes // 4, weights) and not self._holds_all_weights
         uses = op.size * int(depth_of(op)) * op.dtype.itemsize
         return self.threads > 1 and is_large and at_most(uses, weights * 8 * self.threads)
+
+    @cached_property
+    def _holds_all_weights(self) -> bool:
+        """Whether each core's own cache keeps them from call to call."""
+        products = (op for op in self.ops if isinstance(op, ops.Dot | ops.Convolution))
+        return hint(sum(map(self._weight_bytes, products))) <= self.target.level2_bytes // 2
+
+    def _weight_bytes(self, op: Value) -> Size:
+        return sum(x.array_type.nbytes for x in op.operands if x in self.invariants)
 
 
 def degree(size: Size) -> int:
