@@ -1,6 +1,5 @@
-import platform
-
 import functools
+import platform
 
 import numpy as np
 import pytest
@@ -66,7 +65,7 @@ def test_threads_share_a_few_rows_only_if_each_can_keep_all_the_weights(layers, 
     def run(x, *weights):
         return functools.reduce(lambda x, w: hlo.tanh(x @ w), weights, x)
 
-    weights = noise((40, 256), *[(256, 256)] * layers, (256, 12))
+    weights = noise((40, 208), *[(208, 208)] * layers, (208, 12))
     kinds = kernel_kinds(with_weights(run, noise((16, 40)), weights), cpu="znver5")
     assert ("tiled" in kinds) == is_banded
 
