@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ingot.hlo import Computation, Value, ops, post_order
 from ingot.passes.invariance import (
     Invariants,
+    captured,
     captures_of,
     copied,
     fixed_parameters,
@@ -39,11 +40,11 @@ def hoist(computation: Computation, fixed: Iterable[Value] = ()) -> Computation:
             steady = (
                 fixed_parameters(old, original, invariants)
                 if is_branch
-                else [*_arguments(op, original)]
+                else [*captured(op, original)]
             )
             callee = callees[original] = hoist(original, steady)
             frontier = Invariants(callee, steady, can_move).frontier()
-            arguments = _arguments(op, callee)
+            arguments = captured(op, callee)
             read = post_order([*callee.effects, callee.root], set(frontier).__contains__)
             inner = list(dict.fromkeys([*frontier, *(x for x in read if x in arguments)]))
             leaving[original] = dict(zip(inner, copied(inner, arguments)))
@@ -71,10 +72,6 @@ def _can_leave_a_loop(op: Value) -> bool:
     return not has_captures(op) and not isinstance(op, ops.CustomCall)
 
 
-def _arguments(op: Value, callee: Computation) -> dict[Value, Value]:
-    return dict(zip(reversed(callee.parameters), reversed(captures_of(op))))
-
-
 def _new_parameters(
     op: Value, callee: Computation, captures: Sequence[Value]
 ) -> tuple[list[Value], Mapping[Value, Value]]:
@@ -99,7 +96,7 @@ def _with_cheap_ops_inside(op: Value) -> Value:
 
     def recaptured(callee: Computation) -> Computation:
         parameters, inside = _new_parameters(op, callee, captures)
-        arguments = _arguments(op, callee)
+        arguments = captured(op, callee)
         return with_parameters(
             callee, parameters, dict(zip(arguments, copied(arguments.values(), inside)))
         )

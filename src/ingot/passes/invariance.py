@@ -167,12 +167,16 @@ def captures_of(op: Value) -> tuple[Value, ...]:
     return op.captures if has_captures(op) else ()  # type: ignore[attr-defined]
 
 
+def captured(op: Value, inner: Computation) -> dict[Value, Value]:
+    """From the last, the parameters of a computation that `op` calls, each with its capture."""
+    return dict(zip(reversed(inner.parameters), reversed(captures_of(op))))
+
+
 def fixed_parameters(op: Value, inner: Computation, invariants: Invariants) -> list[Value]:
     """The parameters of a computation that `op` calls which stay the same for many of its runs."""
-    captures = captures_of(op)
-    pairs = zip(inner.parameters[len(inner.parameters) - len(captures) :], captures)
     if inner.is_rare:
         return []
+    pairs = reversed(captured(op, inner).items())
     return [x for x, capture in pairs if capture in invariants or isinstance(op, ops.While)]
 
 

@@ -16,7 +16,7 @@ from ingot.hlo import Computation, Value, bf16, f32, ops, pick
 from ingot.hlo.sizes import Size, at_most, is_static
 from ingot.lib import quantisation
 from ingot.passes.affine import Affine
-from ingot.passes.invariance import Invariants, captures_of, fixed_parameters, has_captures
+from ingot.passes.invariance import Invariants, captured, fixed_parameters, has_captures
 from ingot.passes.rewriting import inherit_origin
 from ingot.passes.signs import non_negative_ops
 from ingot.precision import Precision, TrainingError
@@ -50,7 +50,7 @@ class _Roles(NamedTuple):
         return _Roles(computation, *(Invariants(computation, group) for group in groups))
 
     def inside(self, op: Value, inner: Computation) -> _Roles:
-        pairs = list(zip(reversed(inner.parameters), reversed(captures_of(op))))
+        pairs = captured(op, inner).items()
         weights, variables = (
             [parameter for parameter, capture in pairs if capture in group]
             for group in (self.weights, self.variables)

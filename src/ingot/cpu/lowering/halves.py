@@ -10,7 +10,7 @@ from ingot.cpu.target import Target
 from ingot.halves import exact_half
 from ingot.hlo import Computation, DType, Value, ops, pick, post_order
 from ingot.hlo.sizes import hint
-from ingot.passes.invariance import captures_of, has_captures
+from ingot.passes.invariance import captured, has_captures
 from ingot.passes.rewriting import inherit_origin
 from ingot.passes.weights import Split
 
@@ -50,9 +50,8 @@ def _rewritten(
     computation: Computation, known: Mapping[Value, DType], most_rows: int
 ) -> Computation:
     def inside(op: Value, inner: Computation) -> Computation:
-        pairs = zip(reversed(inner.parameters), reversed(captures_of(op)))
-        captured = {x: known[capture] for x, capture in pairs if capture in known}
-        return _rewritten(inner, captured, most_rows)
+        halves = {x: known[outer] for x, outer in captured(op, inner).items() if outer in known}
+        return _rewritten(inner, halves, most_rows)
 
     def change(old: Value, op: Value) -> Value:
         if has_captures(op):
