@@ -19,7 +19,7 @@ def variable(name):
     return node(name, "VariableV2", dtype=FLOAT, shape="shape { unknown_rank: true }")
 
 
-def load(*nodes, dtype=FLOAT, **keywords):
+def load(*nodes, dtype=FLOAT, cache_dir="", **keywords):
     """A function from `x` to `y`."""
     text = "\n".join([node("x", "Placeholder", dtype=dtype), *nodes])
-    return ingot.load_graph(text.encode(), ["x"], ["y"], cache_dir="", **keywords)
+    return ingot.load_graph(text.encode(), ["x"], ["y"], cache_dir=cache_dir, **keywords)

@@ -151,7 +151,7 @@ def test_a_large_array_is_stored_once_and_shared_only_if_it_is_read_only(cache):
 
 
 def test_arrays_with_one_checksum_are_told_apart(cache, monkeypatch):
-    monkeypatch.setattr(cache_files, "checksum_of", lambda _: 7)
+    monkeypatch.setattr(cache_files, "checksum_of", lambda *_: 7)
     values = {"a": [np.zeros(50_000), np.ones(50_000)], "b": [np.full(50_000, 2.0)]}
     for key, value in values.items():
         cache.put(key, value)

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from api.graph_texts import FLOAT, node, variable
+from api.graph_texts import load, node, variable
 from runtime.programs import executable_of, ones
 
-import ingot
 from ingot import hlo
 from ingot.hlo import f32
 from ingot.runtime import cache_files, memory
@@ -113,11 +112,9 @@ def layers_from_the_cache(folder, count, size):
     """A chain of products with variables, each of which doubles its input."""
     names = [f"w{number}" for number in range(count)]
     products = [*(f"p{number}" for number in range(count - 1)), "y"]
-    nodes = [node("x", "Placeholder", dtype=FLOAT), *map(variable, names)]
-    nodes += [node(y, "MatMul", x, w) for x, w, y in zip(["x", *products], names, products)]
+    nodes = [node(y, "MatMul", x, w) for x, w, y in zip(["x", *products], names, products)]
     values = {name: 2 * np.eye(size, dtype="f") + 1e-20 * n for n, name in enumerate(names, 1)}
-    graph = "\n".join(nodes).encode()
-    return ingot.load_graph(graph, ["x"], ["y"], variables=values, cache_dir=folder)
+    return load(*map(variable, names), *nodes, variables=values, cache_dir=folder)
 
 
 @needs_linux

@@ -37,13 +37,13 @@ class Extent(NamedTuple):
         return pack[self.start : self.start + self.size]
 
 
-def checksum_of(pieces: Iterable[np.ndarray]) -> int:
-    return functools.reduce(google_crc32c.extend, pieces, 0)
+def checksum_of(pieces: Iterable[np.ndarray], start: int = 0) -> int:
+    return functools.reduce(google_crc32c.extend, pieces, start)
 
 
 def entry_pieces(name: str, parts: Sequence[np.ndarray]) -> list[np.ndarray]:
     pieces = _aligned([np.array([len(part) for part in parts], "<u8").view(np.uint8), *parts])
-    checksum = functools.reduce(google_crc32c.extend, pieces, len(parts))
+    checksum = checksum_of(pieces, len(parts))
     header = _HEADER.pack(bytes.fromhex(name), checksum, len(parts), b"")
     return [np.frombuffer(header, np.uint8), *pieces]
 
@@ -57,7 +57,7 @@ def read_entry(path: Path) -> list[np.ndarray]:
     body = whole[_HEADER.size :]
     if key.hex() != path.name or any(spare) or 8 * count > len(body):
         return []
-    if google_crc32c.extend(count, body) != checksum:
+    if checksum_of([body], count) != checksum:
         return []
     parts, start = [], round_up(8 * count)
     for size in body[: 8 * count].view("<u8").tolist():

@@ -44,7 +44,7 @@ def load(folder: Path, wanted: Sequence[tuple[Place, bool]]) -> list[np.ndarray]
             array = memory.aligned_copy(array) if place in taken else array  # Equals may part ways.
             taken.add(place)
         arrays.append(array)
-    for pack in {place.pack for place in taken}:
+    for pack in {place.pack for place in taken}:  # The pages where pieces meet are left.
         memory.release(private(folder / pack))
     return arrays
 

@@ -98,13 +98,13 @@ class Weights:
 
         def make(group: list[Value]) -> dict[Value, np.ndarray]:
             sources = [variables[op] for op in post_order(group) if op in variables]
-            made = dict(zip(group, evaluate(make_tuple(group), known)))
+            dense = dict(zip(group, evaluate(make_tuple(group), known)))
             _release(sources)  # What has been padded or scaled needs them no more.
-            for value, array in made.items():
+            for value, array in dense.items():
                 if not memory.is_aligned(array):
-                    made[value] = memory.aligned_copy(array, places[value])
+                    dense[value] = memory.aligned_copy(array, places[value])
             _release(sources)
-            return made
+            return dense
 
         helpers = min(self._threads, _MOST_THREADS) - 1 if size >= _THREADED_FROM else 0
         with Background(make, helpers) as made:
