@@ -13,6 +13,7 @@ from ingot.passes.invariance import has_captures, tuple_of
 from ingot.passes.loop_results import solve_loop_results
 from ingot.passes.loop_state import trim_loop_state
 from ingot.passes.narrow import narrow
+from ingot.passes.padding import skip_padding
 from ingot.passes.precision import Narrowing
 from ingot.passes.ranges import decide_comparisons
 from ingot.passes.recurrence import batch_projections
@@ -69,6 +70,7 @@ def simplified(program: Program, narrowing: Narrowing | None) -> Computation:
     for run in PASSES:
         progress.tick()
         computation = run(computation)
+    computation = skip_padding(computation, _weights(program, computation))
     if narrowing is None:
         return computation
     written = [computation.parameters[number] for number in program.updates]

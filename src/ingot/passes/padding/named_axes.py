@@ -1,0 +1,67 @@
+"""Follows axes by name through the views that only reorder or repeat an array."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ingot import hlo
+from ingot.hlo import Value, ops
+from ingot.hlo.sizes import same
+
+
+class Named(NamedTuple):
+    """An array, with a letter for each axis whose size is not 1."""
+
+    value: Value
+    names: str
+
+    @staticmethod
+    def of(value: Value, names: Mapping[int, str]) -> Named:
+        """An axis that `names` leaves out is called `?`."""
+        return Named(value, "".join(names.get(axis, "?") for axis in long_axes(value)))
+
+    @property
+    def axes(self) -> dict[int, str]:
+        return dict(zip(long_axes(self.value), self.names))
+
+    def operands(self) -> list[Named]:
+        """Of an elementwise op, beneath their views."""
+        return [Named(x, self.names).source() for x in self.value.operands]
+
+    def source(self) -> Named:
+        """What lies beneath its views. It lacks the names along which it is repeated."""
+        axes = self.axes
+        match self.value:
+            case ops.Transpose(operand, order):
+                return Named.of(operand, {order[at]: name for at, name in axes.items()}).source()
+            case ops.Broadcast(operand, _, places):
+                kept = {at: axes[place] for at, place in enumerate(places) if place in axes}
+                return Named.of(operand, kept).source()
+            case ops.Reshape(operand) as view:
+                if hlo.same_shape(*(hlo.pick(x.shape, long_axes(x)) for x in (operand, view))):
+                    return Named(operand, self.names).source()
+        return self
+
+    def renamed(self, names: Mapping[str, str]) -> Named:
+        return Named(self.value, "".join(names.get(name, name) for name in self.names))
+
+    def arranged(self, order: str) -> Value:
+        """The array with these axes, in this order. Those that it lacks have size 1."""
+        sizes = dict(zip(self.names, hlo.pick(self.value.shape, long_axes(self.value))))
+        places = [self.names.index(name) for name in order if name in sizes]
+        x = self.value
+        if places != sorted(places):
+            x = hlo.transpose(x.reshape([*sizes.values()]), places)
+        return x.reshape([sizes.get(name, 1) for name in order])
+
+
+def long_axes(x: Value) -> list[int]:
+    return [axis for axis, size in enumerate(x.shape) if not same(size, 1)]
+
+
+def beneath_views(x: Value) -> Value:
+    """An array that holds the same numbers, and repeats none by broadcasting."""
+    while isinstance(x, ops.Broadcast | ops.Reshape | ops.Transpose):
+        x = x.operand
+    return x
