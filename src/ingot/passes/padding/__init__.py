@@ -11,6 +11,7 @@ on every token, if they turn out too large.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
@@ -23,6 +24,8 @@ from ingot.passes.padding.attention import Attention, with_attention
 from ingot.passes.padding.liveness import Liveness
 from ingot.passes.padding.magnitudes import Magnitudes, Unbounded
 from ingot.passes.padding.packing import Packing
+from ingot.passes.padding.scores import key_norms, real_norms, score_bound
+from ingot.passes.padding.masks import Scores
 from ingot.passes.padding.tokens import Tokens
 from ingot.passes.rewriting import inherit_origin
 from ingot.passes.simplify import simplify
@@ -86,7 +89,8 @@ class _Network:
         if not is_movable or not any(op in self._skipping for op in self._attentions) or not layers:
             return None
         ordered = [op for op in self._ops if op in self._skipping]
-        bounds = Magnitudes(ordered, self._tokens, [op.keys for op in self._attentions])
+        bounds = Magnitudes(ordered, self._tokens)
+        self._key_norms = {op: key_norms(op.keys, bounds) for op in self._attentions}
         lengths = self._first_lengths(bounds)
         if not self._later.isdisjoint(post_order([lengths])):
             return None
@@ -96,7 +100,7 @@ class _Network:
 
         def attempt(number: Value, *_: Value) -> list[Value]:
             own = hlo.select(hlo.equal(number, 0), lengths, self._tokens.length)
-            new, is_proved = self._packed(Packing(builder, self._tokens, own), bounds, own)
+            new, is_proved = self._packed(Packing(builder, self._tokens, own), own)
             return [number + 1, is_proved, *(new[op] for op in results)]
 
         state = [0, False, *(hlo.full_like(op, 0) for op in results)]
@@ -112,23 +116,24 @@ class _Network:
         lengths = self._liveness.lengths()
         read = [x for op in self._liveness.sinks for x in op.operands if x in self._skipping]
         read += [x for op in self._attentions for x in (op.keys, op.values, *op.factors)]
-        keys = (bounds[op.keys] * (_USUAL_QUERY * op.keys.shape[3]) for op in self._attentions)
-        is_likely = self._ignore_padding(keys, lengths)
+        guesses = (
+            score_bound(hlo.constant(_USUAL_QUERY * math.sqrt(op.keys.shape[3])), norms)
+            for op, norms in self._key_norms.items()
+        )
+        is_likely = self._ignore_padding([Scores(x, x) for x in guesses], lengths)
         is_finite = bounds.are_finite([x for x in read if x.dtype.is_float])
         return hlo.select(is_likely & is_finite, lengths, self._tokens.length)
 
-    def _ignore_padding(self, scores: Iterable[Value], lengths: Value) -> Value:
+    def _ignore_padding(self, scores: Iterable[Scores], lengths: Value) -> Value:
         """One bound serves all layers, so that those with the same masks share the work."""
-        bound = functools.reduce(hlo.maximum, scores)
+        bound = Scores(*(functools.reduce(hlo.maximum, x) for x in zip(*scores)))
         holds = (
             masks.ignores_padding(op, bound, lengths, op in self._skipping)
             for op in self._attentions
         )
         return functools.reduce(hlo.and_, holds)
 
-    def _packed(
-        self, packing: Packing, bounds: Magnitudes, lengths: Value
-    ) -> tuple[dict[Value, Value], Value]:
+    def _packed(self, packing: Packing, lengths: Value) -> tuple[dict[Value, Value], Value]:
         """What stands for each op, and whether the padding is proved not to matter."""
         new: dict[Value, Value] = {}
         scores = []
@@ -143,7 +148,8 @@ class _Network:
             if isinstance(op, Attention):
                 operands = [*map(operand, op.operands, [rows[0], True, True, *rows[3:]])]
                 new[op] = inherit_origin(packing.attend(op, operands, rows[0]), op)
-                scores.append(bounds.of_real_scores(op, operands[0]))
+                queries, keys = map(real_norms, operands[:2])
+                scores.append(Scores(*(score_bound(queries, x) for x in (keys, self._key_norms[op]))))
             elif op in self._skipping:
                 new[op] = packing.row_wise(op, [*map(operand, op.operands, rows)])
             else:

@@ -6,7 +6,7 @@ queries and the keys, and `d` and `e` for the features of the keys and the value
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator
 from typing import NamedTuple, TypeGuard
 
 from ingot import hlo
@@ -26,9 +26,8 @@ class Step(NamedTuple):
     kind: type[Value]
     position: int
 
-    def applied(self, x: Value, masks: list[Value]) -> Value:
-        """It takes the masks that it needs from the front of the list."""
-        operands = [masks.pop(0) for _ in range(len(self.kind.operand_fields) - 1)]
+    def applied(self, x: Value, masks: Iterator[Value]) -> Value:
+        operands = [next(masks) for _ in range(len(self.kind.operand_fields) - 1)]
         operands.insert(self.position, x)
         return self.kind(*hlo.broadcast_together(self.kind.name, *operands))
 
@@ -44,11 +43,11 @@ class Attention(Value):
     keys: Value
     values: Value
     masks: tuple[Value, ...]
-    """Those of the steps, and then the factors."""
+    """Those of the steps, and then of the gates."""
     steps: tuple[Step, ...]
     """From the scores to the softmax's input."""
-    factor_count: int
-    """How many masks multiply the softmax's result."""
+    gates: tuple[Step, ...]
+    """What follows the softmax. They leave zeros as they are."""
     has_reciprocal: bool
     """Whether the softmax multiplies by the reciprocal of its sum, rather than dividing."""
 
@@ -56,25 +55,26 @@ class Attention(Value):
         return ArrayType(f32, (*self.queries.shape[:3], self.values.shape[3]))
 
     @property
-    def factors(self) -> tuple[Value, ...]:
-        return self.masks[len(self.masks) - self.factor_count :]
+    def factors(self) -> list[Value]:
+        """The float masks of the gates."""
+        first = sum(len(step.kind.operand_fields) - 1 for step in self.steps)
+        return [x for x in self.masks[first:] if x.dtype is f32]
 
-    def logits(self, scores: Value, masks: Sequence[Value]) -> Value:
-        unused = list(masks)
+    def logits(self, scores: Value, masks: Iterator[Value]) -> Value:
         for step in self.steps:
-            scores = step.applied(scores, unused)
+            scores = step.applied(scores, masks)
         return scores
 
     def of_one_head(
-        self, queries: Value, keys: Value, values: Value, masks: Sequence[Value]
+        self, queries: Value, keys: Value, values: Value, masks: Iterator[Value]
     ) -> Value:
         """The same arithmetic, on matrices."""
         logits = self.logits(hlo.dot(queries, keys, ([1], [1])), masks)
         shares = hlo.exp(logits - hlo.reduce_max(logits, 1, keepdims=True))
         total = hlo.reduce_sum(shares, 1, keepdims=True)
         shares = shares * (1 / total) if self.has_reciprocal else shares / total
-        for factor in masks[len(masks) - self.factor_count :]:
-            shares *= factor
+        for gate in self.gates:
+            shares = gate.applied(shares, masks)
         return shares @ values
 
 
@@ -103,7 +103,7 @@ class _Chain(NamedTuple):
 class _Match(NamedTuple):
     parts: tuple[Named, Named, Named]
     logits: _Chain
-    factors: tuple[Named, ...]
+    shares: _Chain
     has_reciprocal: bool
     result_names: str
     batch_names: dict[str, str]
@@ -118,17 +118,19 @@ class _Match(NamedTuple):
         return is_static(*(keys.value.shape[at] for at, name in keys.axes.items() if name in "hd"))
 
     def written(self, new: dict[Value, Value]) -> Value:
-        def arranged(x: Named, order: str) -> Value:
-            return x._replace(value=new[x.value]).renamed(self.batch_names).arranged(order)
+        def current(x: Named) -> Named:
+            return x._replace(value=new[x.value]).renamed(self.batch_names)
 
-        parts = list(map(arranged, self.parts, ["bqhd", "bkhd", "bkhe"]))
+        # Scales and rotations are often applied after the heads have been moved to the front.
+        orders = "bqhd", "bkhd", "bkhe"
+        parts = [current(x).recomputed(order, _MOST_STEPS) for x, order in zip(self.parts, orders)]
         batch, _, heads, _ = parts[0].shape
         queries, keys, values = (
             hlo.broadcast_to(x, (batch, x.shape[1], heads, x.shape[3])) for x in parts
         )
-        masks = tuple(arranged(x, "bhqk") for x in (*self.logits.masks, *self.factors))
+        masks = tuple(current(x).arranged("bhqk") for x in (*self.logits.masks, *self.shares.masks))
         op = Attention(
-            queries, keys, values, masks, self.logits.steps, len(self.factors), self.has_reciprocal
+            queries, keys, values, masks, self.logits.steps, self.shares.steps, self.has_reciprocal
         )
         order = "".join(self.batch_names.get(name, name) for name in self.result_names)
         return Named.of(op, dict(enumerate("bqhe"))).arranged(order)
@@ -142,10 +144,8 @@ def _match(op: ops.Dot) -> _Match | None:
         names = [*batch.values(), *free[0] * len(op.lhs_free_dims)]
         result = Named.of(op, dict(enumerate(names + [free[1]] * len(op.rhs_free_dims))))
         shares, values = _factors_of(result, "k")[:: 1 if free == "qe" else -1]
-        factors: list[Named] = []
-        if not (softmax := _softmax(shares)) and isinstance(shares.value, ops.Multiply):
-            shares, *factors = shares.operands()
-            softmax = _softmax(shares)
+        gated = _gate(shares) or _Chain(shares)
+        softmax = _softmax(gated.start)
         if not softmax or not (logits := _chain(softmax[0], _MOST_STEPS)):
             continue
         queries, keys = sorted(_factors_of(logits.start, "d"), key=lambda x: "k" in x.names)
@@ -157,7 +157,7 @@ def _match(op: ops.Dot) -> _Match | None:
         is_whole = {*named[3]} - {"e"} <= {*named[0]} and "e" in named[2] and "k" in named[2]
         if is_known and is_whole and "d" in named[0] and {*"kd"} <= {*named[1]}:
             parts = queries, keys, values
-            return _Match(parts, logits, tuple(factors), softmax[1], result.names, renaming)
+            return _Match(parts, logits, gated, softmax[1], result.names, renaming)
     return None
 
 
@@ -184,6 +184,17 @@ def _factors_of(product: Named, summed: str) -> list[Named]:
         factors.append(Named.of(x, names).source())
         first += len(free)
     return factors
+
+
+def _gate(x: Named) -> _Chain | None:
+    """If `x` is a softmax that is masked once more, as Keras's is."""
+    is_zeroing = isinstance(x.value, ops.Select) and number_in(x.value.on_false) == 0
+    if not is_zeroing and not isinstance(x.value, ops.Multiply):
+        return None
+    masks, position = x.operands(), int(is_zeroing)
+    shares = masks.pop(position)
+    step = Step(type(x.value), position)
+    return _Chain(shares, (step,), tuple(masks)) if _softmax(shares) else None
 
 
 def _softmax(x: Named) -> tuple[Named, bool] | None:

@@ -1,8 +1,8 @@
 """Bounds the rows that are never computed, from the weights and from whatever else they read.
 
-Padding cannot reach a result only if it is finite, and if its keys are too small to outweigh their
-mask. A bound is a float32 scalar that is rounded like the values beneath it, so it overflows if they
-can. It is at least 1, so that nothing underflows. Most are made once, by the preparing program.
+A share of zero cancels a row only if that is finite. A bound is a float32 scalar that is rounded
+like the values beneath it, so it overflows if they can. It is at least 1, so that it cannot
+underflow. Most are worked out once, by the preparing program.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from ingot.hlo.sizes import is_static
 from ingot.passes.padding import masks
 from ingot.passes.padding.attention import Attention, is_reduction_by
 from ingot.passes.padding.named_axes import beneath_views
-from ingot.passes.padding.norms import Ellipsoid, Norms
+from ingot.passes.padding.norms import Norms
 from ingot.passes.padding.tokens import Tokens
 from ingot.passes.rules.algebra import number_in
 
@@ -31,8 +31,8 @@ _ARITHMETIC = ops.Add, ops.Subtract, ops.Multiply, ops.Divide, ops.Rsqrt, ops.Sq
 
 _ANY_SUM = 4
 """How far rounding can take a sum of any length beyond the sum of its terms' magnitudes."""
-_SHORT_SUM, _SHORT = 1.01, 1 << 16
-"""The same, for a sum of at most this many terms."""
+SLACK = 1.01
+"""It covers the roundings that a bound's formula leaves out."""
 
 
 class Unbounded(Exception):
@@ -51,17 +51,13 @@ def has_bound(op: Value, weights: Container[Value]) -> bool:
 
 
 class Magnitudes:
-    def __init__(self, skipping: Sequence[Value], tokens: Tokens, keys: Sequence[Value]) -> None:
+    def __init__(self, skipping: Sequence[Value], tokens: Tokens) -> None:
         """The ops that are `skipping` come in order, operands first."""
-        self._skipping, self._tokens = set(skipping), tokens
-        self._norms = Norms(tokens, self._skipping)
+        self.skipping, self.tokens = set(skipping), tokens
+        self.norms = Norms(tokens, self.skipping)
         self._bounds: dict[Value, Value] = {}
         self._assumed: list[Value] = []
         self._conditions: list[Value] = []
-        self._for_keys = set(
-            hlo.post_order(keys, lambda x: isinstance(x, ops.Dot) or x not in self._skipping)
-        )
-        """Only these layers get tight bounds, which take several passes over their weights."""
         for op in skipping:
             if op.dtype is not pred:
                 self._bounds[op] = self._derived(op)
@@ -73,14 +69,6 @@ class Magnitudes:
             self._bounds[op] = _largest(op) if source is op else self[source]
         return self._bounds[op]
 
-    def of_scores(self, op: Attention) -> Value:
-        return self[op.queries] * self[op.keys] * (_ANY_SUM * op.keys.shape[3])
-
-    def of_real_scores(self, op: Attention, queries: Value) -> Value:
-        """For the queries that were computed, against any key."""
-        sums = hlo.reduce_max(hlo.reduce_sum(abs(queries), -1))
-        return hlo.maximum(sums, 1) * self[op.keys] * _rounding(op.keys.shape[3]) ** 2
-
     def are_finite(self, read: Sequence[Value]) -> Value:
         """Whether every row is finite, in the arrays that are `read` and all that lead to them."""
         total = functools.reduce(hlo.add, dict.fromkeys([*self._assumed, *(self[x] for x in read)]))
@@ -88,9 +76,9 @@ class Magnitudes:
 
     def _derived(self, op: Value) -> Value:
         bound = self._from_operands(op)
-        if ellipsoid := self._norms.ellipsoid(op):
+        if ellipsoid := self.norms.ellipsoid(op):
             self._assumed.append(bound)
-            return _largest((ellipsoid.radii + ellipsoid.shift) * _SHORT_SUM)
+            return _largest((ellipsoid.radii + ellipsoid.shift) * SLACK)
         return bound
 
     def _from_operands(self, op: Value) -> Value:
@@ -99,27 +87,24 @@ class Magnitudes:
                 return self[lhs] + self[rhs]
             case ops.Multiply(lhs, rhs):
                 return self[lhs] * self[rhs]
-            case ops.Divide(lhs, rhs) if beneath_views(rhs) not in self._skipping:
+            case ops.Divide(lhs, rhs) if beneath_views(rhs) not in self.skipping:
                 return self[lhs] / hlo.minimum(hlo.reduce_min(abs(beneath_views(rhs))), 1)
-            case ops.Divide(lhs, rhs) if deviation := self._norms.deviation(rhs, ops.Sqrt):
+            case ops.Divide(lhs, rhs) if deviation := self.norms.deviation(rhs, ops.Sqrt):
                 return self[lhs] * _reciprocal_bound(deviation.epsilon)
-            case ops.Rsqrt() if deviation := self._norms.deviation(op, ops.Rsqrt):
+            case ops.Rsqrt() if deviation := self.norms.deviation(op, ops.Rsqrt):
                 self._assumed.append(self[deviation.centred])  # Infinite squares only give 0.
                 return hlo.constant(_reciprocal_bound(deviation.epsilon), f32)
-            case ops.Sqrt(operand) if self._norms.deviation(op, ops.Sqrt):
+            case ops.Sqrt(operand) if self.norms.deviation(op, ops.Sqrt):
                 self._assumed.append(self[operand])
                 return self[operand]
             case ops.Reduce((x,)):
                 return self[x] * (_ANY_SUM * _term_count(op))
             case ops.Dot(lhs, rhs):
                 depth = math.prod(hlo.pick(rhs.shape, op.rhs_contracting_dims))
-                if op in self._for_keys and (ellipsoid := self._norms.ellipsoid(lhs)):
-                    if op.lhs_contracting_dims == tuple(range(self._tokens.rank_in(lhs), lhs.rank)):
-                        self._assumed.append(self[lhs])
-                        return _largest(_reach(ellipsoid, op) * _SHORT_SUM * _rounding(depth))
                 return self[lhs] * self[rhs] * (_ANY_SUM * max(depth, 1))
             case Attention():
-                self._assumed.append(scores := self.of_scores(op))
+                scores = self[op.queries] * self[op.keys] * (_ANY_SUM * op.keys.shape[3])
+                self._assumed.append(scores)
                 self._conditions.append(masks.is_finite(op, scores))
                 return math.prod(map(self.__getitem__, op.factors), start=self[op.values] * _ANY_SUM)
         floats = [self[x] for x in op.operands if x.dtype is f32]
@@ -127,16 +112,8 @@ class Magnitudes:
             return functools.reduce(hlo.maximum, floats)
         if isinstance(op, _SATURATING):
             self._assumed += floats
-            return hlo.constant(2 * _SHORT_SUM, f32)
+            return hlo.constant(2 * SLACK, f32)
         raise Unbounded
-
-
-def _reach(ellipsoid: Ellipsoid, op: ops.Dot) -> Value:
-    """The most that each column of weights makes of a row, by Cauchy and Schwarz."""
-    axes = op.rhs_contracting_dims
-    radii, shift = (hlo.broadcast(x, op.rhs.shape, axes) for x in ellipsoid)
-    scaled = radii * op.rhs
-    return hlo.sqrt(hlo.reduce_sum(scaled * scaled, axes)) + hlo.reduce_sum(abs(shift * op.rhs), axes)
 
 
 def _largest(x: Value) -> Value:
@@ -146,12 +123,10 @@ def _largest(x: Value) -> Value:
 
 
 def _reciprocal_bound(epsilon: float) -> float:
-    return max(_SHORT_SUM / math.sqrt(epsilon), 1)
+    return max(SLACK / math.sqrt(epsilon), 1)
 
 
 def _term_count(op: ops.Reduce) -> int:
     return math.prod(hlo.pick(op.inputs[0].shape, op.dimensions))
 
 
-def _rounding(terms: int) -> float:
-    return _SHORT_SUM if terms <= _SHORT else _ANY_SUM

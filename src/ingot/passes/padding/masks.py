@@ -7,6 +7,7 @@ the ends of the scores' range, give the ends of the logits' range.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from ingot import hlo
 from ingot.hlo import Value, f32, s32
@@ -16,6 +17,13 @@ _CLOSED = -1024
 """A key whose score of 0 would give a logit below this is a candidate for skipping."""
 _UNDERFLOW = -128
 """The exponential of anything less is zero in float32, even with denormals."""
+
+
+class Scores(NamedTuple):
+    """Bounds on the magnitudes of the scores, with real keys and with those of the padding."""
+
+    real: Value
+    padding: Value
 
 
 def open_keys(op: Attention) -> Value:
@@ -30,9 +38,9 @@ def is_finite(op: Attention, bound: Value) -> Value:
     return hlo.reduce_all((low > -math.inf) & (high < math.inf))
 
 
-def ignores_padding(op: Attention, bound: Value, lengths: Value, skips_queries: bool) -> Value:
-    """For each sequence, whether the keys past its length get no share, given the same bound."""
-    low, high = _logit_range(op, bound)
+def ignores_padding(op: Attention, bounds: Scores, lengths: Value, skips_queries: bool) -> Value:
+    """For each sequence, whether the keys past its length get no share."""
+    (low, _), (_, high) = _logit_range(op, bounds.real), _logit_range(op, bounds.padding)
     shape = (op.keys.shape[0], *low.shape[1:])
     lengths = lengths[:, None, None]
     is_padding = hlo.iota(s32, shape, 3) >= lengths[..., None]
@@ -45,7 +53,7 @@ def ignores_padding(op: Attention, bound: Value, lengths: Value, skips_queries: 
 
 def _logits(op: Attention, score: Value) -> Value:
     """They have size 1 along the axes that no mask runs along."""
-    return op.logits(hlo.full((1, 1, 1, op.keys.shape[1]), score), op.masks)
+    return op.logits(hlo.full((1, 1, 1, op.keys.shape[1]), score), iter(op.masks))
 
 
 def _logit_range(op: Attention, bound: Value) -> tuple[Value, Value]:

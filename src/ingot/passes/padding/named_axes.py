@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ingot import hlo
-from ingot.hlo import Value, ops
+from ingot.hlo import Shape, Value, ops
 from ingot.hlo.sizes import same
 
 
@@ -46,14 +46,41 @@ class Named(NamedTuple):
     def renamed(self, names: Mapping[str, str]) -> Named:
         return Named(self.value, "".join(names.get(name, name) for name in self.names))
 
+    def shape_in(self, order: str) -> Shape:
+        sizes = dict(zip(self.names, hlo.pick(self.value.shape, self.axes)))
+        return tuple(sizes.get(name, 1) for name in order)
+
     def arranged(self, order: str) -> Value:
         """The array with these axes, in this order. Those that it lacks have size 1."""
-        sizes = dict(zip(self.names, hlo.pick(self.value.shape, long_axes(self.value))))
-        places = [self.names.index(name) for name in order if name in sizes]
-        x = self.value
+        x, places = self.value, [self.names.index(name) for name in order if name in self.names]
         if places != sorted(places):
-            x = hlo.transpose(x.reshape([*sizes.values()]), places)
-        return x.reshape([sizes.get(name, 1) for name in order])
+            x = hlo.transpose(x.reshape(hlo.pick(x.shape, self.axes)), places)
+        return x.reshape(self.shape_in(order))
+
+
+    def recomputed(self, order: str, depth: int) -> Value:
+        """Like `arranged`, but the last `depth` elementwise ops, slices and joins work in that order."""
+        op, axes = self.value, self.axes
+        if not depth or [*self.names] == sorted(self.names, key=order.index):
+            return self.arranged(order)
+
+        def operand(x: Value) -> Value:
+            named = Named.of(x, axes)
+            return hlo.broadcast_to(named.source().recomputed(order, depth - 1), named.shape_in(order))
+
+        if any(x.rank != op.rank or long_axes(x) != [*axes] for x in op.operands):
+            return self.arranged(order)
+        match op:
+            case ops.Elementwise():
+                return op.with_operands(map(operand, op.operands))
+            case ops.Concatenate(parts, axis) if axis in axes:
+                return hlo.concatenate(map(operand, parts), order.index(axes[axis]))
+            case ops.Slice(x):
+                edges = op.starts, op.limits, op.strides
+                spans = {name: [edge[axis] for edge in edges] for axis, name in axes.items()}
+                starts, limits, strides = zip(*(spans.get(name, (0, 1, 1)) for name in order))
+                return hlo.slice(operand(x), starts, limits, strides)
+        return self.arranged(order)
 
 
 def long_axes(x: Value) -> list[int]:

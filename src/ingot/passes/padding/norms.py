@@ -65,11 +65,11 @@ class Norms:
                     if (scale := self._scale(factor)) and scale[0] is x:
                         return scale[1]
                     if self._tokens.is_uniform(factor) and (inner := self.ellipsoid(x)):
-                        return Ellipsoid(*(part * self._row(factor) for part in inner))
+                        return Ellipsoid(*(part * self.magnitudes_in(factor) for part in inner))
             case ops.Add(lhs, rhs) | ops.Subtract(lhs, rhs):
                 for x, term in (lhs, rhs), (rhs, lhs):
                     if self._tokens.is_uniform(term) and (inner := self.ellipsoid(x)):
-                        return inner._replace(shift=inner.shift + self._row(term))
+                        return inner._replace(shift=inner.shift + self.magnitudes_in(term))
                 return self._uncentred(lhs, rhs) if isinstance(op, ops.Add) else None
         return None
 
@@ -94,7 +94,7 @@ class Norms:
         match scale[0]:
             case ops.Subtract(minuend, mean) if minuend is x:
                 if self._spread(mean) is self._spread(m):
-                    return Ellipsoid(3 * scale[1].radii, 2 * self._row(b))
+                    return Ellipsoid(3 * scale[1].radii, 2 * self.magnitudes_in(b))
         return None
 
     def _scale(self, op: Value) -> tuple[Value, Ellipsoid] | None:
@@ -104,7 +104,7 @@ class Norms:
         if isinstance(op, ops.Multiply) and op in self._row_wise:
             for x, gain in (op.lhs, op.rhs), (op.rhs, op.lhs):
                 if self._tokens.is_uniform(gain) and (inner := self._scale(x)):
-                    return inner[0], inner[1]._replace(radii=inner[1].radii * self._row(gain))
+                    return inner[0], inner[1]._replace(radii=inner[1].radii * self.magnitudes_in(gain))
         return None
 
     def _sphere(self, deviation: Deviation) -> Ellipsoid:
@@ -135,7 +135,7 @@ class Norms:
     def _own(self, op: Value) -> Value | None:
         return source if (source := self._spread(op)) in self._row_wise else None
 
-    def _row(self, uniform: Value) -> Value:
+    def magnitudes_in(self, uniform: Value) -> Value:
         """The magnitudes in each row of a uniform array."""
         assert isinstance(uniform, ops.Broadcast)
         rank = self._tokens.rank_in(uniform)

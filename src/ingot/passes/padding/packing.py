@@ -66,7 +66,7 @@ class Packing:
 
             count, corner = (length, (0, start)) if is_packed else (rows, (sequence, 0))
             real = (matrix(x, (0, start), length) for x in (keys, values))
-            result = op.of_one_head(matrix(queries, corner, count), *real, [*map(mask, masks)])
+            result = op.of_one_head(matrix(queries, corner, count), *real, map(mask, masks))
             result = hlo.pad_axis(result, 0, 0, 0, rows - count)
             return hlo.dynamic_update_axis(results, result[None], 0, number)
 
