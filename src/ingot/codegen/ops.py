@@ -10,7 +10,7 @@ import numpy as np
 from ingot import hlo
 from ingot.hlo import ArrayType, Computation, TupleType, Type, Value, Window, ops
 from ingot.hlo.interpreter import value_of_size
-from ingot.hlo.sizes import Size, ceil_divide
+from ingot.hlo.sizes import Size, is_static, ceil_divide
 
 
 class Patches(Value):
@@ -163,9 +163,9 @@ class Tiled(Value):
     """Results made a band at a time, so that what lies between the ops stays in the cache.
 
     For each cut, the body takes the s64 number of a band's first row and its count of rows. Then
-    it takes the captures, and gives that band of each result. A body that defines sizes from the
-    counts is *ragged*: it takes bands of any height up to the cut's. Otherwise there is one cut,
-    and a last band that would overhang is moved back to end at the edge.
+    it takes the captures, and gives that band of each result. Where the body defines sizes, or the
+    rows vary, it is *ragged*: it takes bands of any height up to the cut's. Otherwise there is one
+    cut, and a last band that would overhang is moved back to end at the edge.
     """
 
     name, passes_on_sizes = "tiled", True
@@ -181,7 +181,7 @@ class Tiled(Value):
 
     @property
     def is_ragged(self) -> bool:
-        return bool(self.body.defined_symbols)
+        return bool(self.body.defined_symbols) or not is_static(self.cuts[0].rows)
 
     def infer(self) -> Type:
         rows = {cut.axis: cut.rows for cut in self.cuts}

@@ -6,6 +6,7 @@ import ingot
 from ingot import hlo
 from ingot.codegen.ops import Tiled
 from ingot.cpu.lowering.maps import share_maps
+from ingot.cpu.target import host_target
 from ingot.lib.chunks import map_chunks
 from ingot.passes.pipeline import optimise
 
@@ -47,7 +48,7 @@ LOOPS = {
 def test_only_loops_with_independent_iterations_become_bands(function, rows, is_shared):
     x = normal((rows, 1000))
     computation = traced(function, x)
-    lowered = share_maps(optimise(hlo.Program(computation)).main, threads=2)
+    lowered = share_maps(optimise(hlo.Program(computation)).main, 2, host_target().costs)
     assert any(isinstance(op, Tiled) for op in lowered.ops) == is_shared
     results = ingot.compile(computation, threads=2, cache_dir="")(x)
     for actual, expected in zip(results, interpreted(function, x), strict=True):

@@ -38,7 +38,7 @@ def lower(
     if (main := stream_halves(split, dict(halves), target)) is not split.main:
         split = split_again(split, hoist(main, split.weight_parameters))
     fixed = split.weight_parameters
-    main = share_maps(widen_halves(split.main, target), threads)
+    main = share_maps(widen_halves(split.main, target), threads, target.costs)
     main = _tidied(band_ensembles(main, target, threads), main, fixed)
     main = tile(main, fixed, target, threads)
     main = apply_winograd(main, fixed, target)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from ingot import hlo
 from ingot.codegen.ops import Cut, Tiled
 from ingot.hlo import ArrayType, Computation, Value, ops
-from ingot.hlo.sizes import at_most, is_static
+from ingot.hlo.sizes import Size, at_most, bound_of, hint, is_static, same, symbols_in
+from ingot.cpu.costs import Costs
+from ingot.cpu.plan.threads import busy_threads
 from ingot.passes.invariance import copied, has_captures
-from ingot.passes.loops import Counter, can_fail, counters, most_iterations
+from ingot.passes.loops import Counter, can_fail, counters, trip_bound, trip_count
 from ingot.passes.rewriting import inherit_origin
 from ingot.passes.rules.algebra import number_in
 from ingot.passes.rules.sizes import fits
@@ -15,33 +17,41 @@ from ingot.passes.rules.sizes import fits
 _ELEMENTS_PER_CYCLE = 16
 _ITERATIONS_TO_EVEN_OUT = 4
 """With fewer iterations for each thread, uneven shares lose more than sharing each op does."""
+_OPS = 8
+"""About how many kernels an iteration has."""
 
 
-def share_maps(computation: Computation, threads: int) -> Computation:
+def share_maps(computation: Computation, threads: int, costs: Costs) -> Computation:
     def change(_: Value, op: Value) -> Value:
-        if isinstance(op, ops.While) and (results := _as_bands(op, threads)) is not None:
+        if isinstance(op, ops.While) and (results := _as_bands(op, threads, costs)) is not None:
             return inherit_origin(results, op)
         if has_captures(op):
-            return op.with_computations(lambda inner: share_maps(inner, threads))
+            return op.with_computations(lambda inner: share_maps(inner, threads, costs))
         return op
 
     return computation.transform(change)
 
 
-def _as_bands(loop: ops.While, threads: int) -> Value | None:
+def _as_bands(loop: ops.While, threads: int, costs: Costs) -> Value | None:
     """What stands for the loop, if its state is a plain counter and then arrays that it fills."""
-    body, iterations, order = loop.body, most_iterations(loop), counters(loop).get(0)
-    if not iterations or order is None or order not in (Counter(0, 1), Counter(iterations - 1, -1)):
+    body, iterations, order = loop.body, trip_count(loop), counters(loop).get(0)
+    if iterations is None or same(iterations, 0) or order is None:
+        return None
+    if order not in (Counter(0, 1), Counter(iterations - 1, -1)):
         return None
     if not isinstance(loop.condition.root, ops.Compare) or _calls_out(loop):
         return None
-    if loop.has_effect or any(map(can_fail, body.ops)):
+    if loop.condition.effects or any(map(can_fail, body.ops)):
         return None
-    if iterations % threads and iterations < _ITERATIONS_TO_EVEN_OUT * threads:
+    cycles = _elements(loop) // _ELEMENTS_PER_CYCLE
+    if not _repays_sharing(hint(iterations), hint(cycles), threads, costs):
         return None
     (counter, *arrays), (_, *writes) = body.parameters[: len(loop.state)], body.root.operands
     cuts = {_cut(*pair, body) for pair in zip(arrays, writes)}
-    if len(cuts) != 1 or (cut := cuts.pop()) is None or not is_static(*cut) or body.effects:
+    if len(cuts) != 1 or (cut := cuts.pop()) is None or not is_static(cut.height):
+        return None
+    is_ragged = body.defined_symbols or not is_static(cut.rows)
+    if is_ragged and not (cut.height == 1 and same(cut.rows, iterations)):
         return None
     # Where the last band overlaps its neighbour, `Tiled` keeps the neighbour's rows.
     overlap, (first, step) = iterations * cut.height - cut.rows, order
@@ -52,11 +62,17 @@ def _as_bands(loop: ops.While, threads: int) -> Value | None:
     captures = [ops.Parameter(at, x.type) for at, x in enumerate(loop.captures, 2)]
     arguments: dict[Value, Value] = dict(zip(body.parameters[len(loop.state) :], captures))
     arguments[counter] = ((first_row + overlap) / cut.height).astype(counter.dtype)
-    bands = copied([write.operands[1] for write in writes], arguments)
-    banded = Computation(body.name, (first_row, count, *captures), hlo.make_tuple(bands))
-    cycles = _elements(loop) // _ELEMENTS_PER_CYCLE
-    tiled = Tiled(loop.captures, share_maps(banded, 1), (cut,), cycles)
+    bands = hlo.make_tuple(write.operands[1] for write in writes)
+    *effects, root = copied([*body.effects, bands], arguments)
+    banded = Computation(body.name, (first_row, count, *captures), root, tuple(effects))
+    tiled = Tiled(loop.captures, share_maps(banded, 1, costs), (cut,), cycles)
     return hlo.make_tuple([hlo.constant(first + iterations * step, counter.dtype), *tiled])
+
+
+def _repays_sharing(iterations: int, cycles: int, threads: int, costs: Costs) -> bool:
+    """Whether threads do better to share the iterations than to share each op."""
+    is_even = iterations % threads == 0 or iterations >= _ITERATIONS_TO_EVEN_OUT * threads
+    return is_even or busy_threads(cycles / iterations / _OPS, threads, costs) < min(iterations, threads) / 2
 
 
 def _cut(array: Value, write: Value, body: Computation) -> Cut | None:
@@ -83,11 +99,12 @@ def _calls_out(op: Value) -> bool:
     return isinstance(op, ops.CustomCall) or any(map(_calls_out, inner))
 
 
-def _elements(op: Value) -> int:
+def _elements(op: Value) -> Size:
     """About how many elements an op computes or combines."""
     match op:
         case ops.While():
-            return (most_iterations(op) or 0) * sum(map(_elements, op.body.ops))
+            each = sum(map(_elements, op.body.ops))
+            return (0 if (count := trip_bound(op)) is None else count) * bound_of(each, symbols_in([each]) - op.body.defined_symbols)
         case ops.Dot() | ops.Convolution():
             return op.size + op.lhs.size + op.rhs.size
         case ops.Elementwise():

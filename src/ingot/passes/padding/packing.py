@@ -10,6 +10,7 @@ from ingot.hlo import Builder, Shape, Value, f32, ops, s32
 from ingot.hlo.sizes import Size, hint, least, same, symbol
 from ingot.lib.indexing import sums_before, true_positions
 from ingot.passes.axis_labels import resized_attributes
+from ingot.passes.invariance import Stored
 from ingot.passes.padding.attention import Attention
 from ingot.passes.padding.tokens import Tokens
 
@@ -74,7 +75,9 @@ class Packing:
         (results,) = self._builder.for_loop(0, heads * batch, one_head, [blank])
         results = results.reshape((heads, batch * rows, features))
         results = hlo.take(results, self._places, 1) if is_packed else results
-        return hlo.transpose(results, (1, 0, 2)).reshape(self._shape_of(op) if is_packed else op.shape)
+        # The layer that follows would otherwise look up each row again for every panel of weights.
+        results = Stored(hlo.transpose(results, (1, 0, 2)))
+        return results.reshape(self._shape_of(op) if is_packed else op.shape)
 
     def _size(self, name: str, count: Value, most: Size) -> Size:
         size = symbol(name, 1, most, math.ceil(hint(most) * 0.75))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Set
 
 from ingot.cpu.lowering.tiling.body import tile_region
 from ingot.cpu.lowering.tiling.cuts import Region, heights_of
-from ingot.cpu.lowering.tiling.graph import Graph
+from ingot.cpu.lowering.tiling.graph import Graph, outgrows_its_operands
 from ingot.cpu.lowering.tiling.search import find_regions
 from ingot.cpu.target import Target
 from ingot.hlo import Computation, Value
@@ -27,10 +27,15 @@ def tile(
     symbols: Set[Symbol] | None = None,
     depth: int = 0,
 ) -> Computation:
-    """Bands may run along sizes in `symbols`, which by default are those known on entry."""
+    """Bands may run along sizes in `symbols`, which by default are those known on entry.
+
+    They run along sizes that depend on data only to keep a product's memory in bounds.
+    """
     if computation.is_rare:
         return computation
     symbols = current_example().keys() if symbols is None else symbols
+    if not depth and any(map(outgrows_its_operands, computation.ops)):
+        symbols = symbols | computation.defined_symbols
     invariants = Invariants(computation, fixed)
     graph = Graph(invariants, target, threads)
     regions = find_regions(graph, symbols)
