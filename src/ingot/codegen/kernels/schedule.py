@@ -1,21 +1,14 @@
-"""Orders kernels so that an array's other readers run before the kernel that could overwrite it.
-
-A summary of a large array, such as its norm, runs as soon as nothing else keeps that array alive.
-"""
+"""Orders kernels so that an array's other readers run before the kernel that could overwrite it."""
 
 from __future__ import annotations
 
 import heapq
 import itertools
-import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ingot.codegen.kernels.kernel import Kernel
 from ingot.hlo import Value
-from ingot.hlo.sizes import hint
-
-_LEAST_SHRINKAGE = 8
 
 
 def schedule(kernels: Sequence[Kernel], replaces: Mapping[Value, Value]) -> list[Kernel]:
@@ -41,20 +34,12 @@ def schedule(kernels: Sequence[Kernel], replaces: Mapping[Value, Value]) -> list
         ]
         return next((x for x in targets if len(unread[x]) > (at in unread[x])), None)
 
-    def summaries_after(kernel: Kernel) -> Iterator[int]:
-        for array in kernel.inputs:
-            if len(unread[array]) == 1 and array in makers:
-                (last,) = unread[array]
-                if not needs[last] and _shrinks(kernels[last], array) and last in ready:
-                    yield last
-
     ready = [at for at in range(len(kernels)) if not needs[at]]
     waiting: dict[Value, list[int]] = {}
     order: list[Kernel] = []
     while ready or waiting:
         if ready:
-            at = next(summaries_after(order[-1]), ready[0]) if order else ready[0]
-            _take(ready, at)
+            at = heapq.heappop(ready)
             if (unfinished := blocker(at)) is not None:
                 waiting.setdefault(unfinished, []).append(at)
                 continue
@@ -74,16 +59,3 @@ def schedule(kernels: Sequence[Kernel], replaces: Mapping[Value, Value]) -> list
             if not needs[follower]:
                 heapq.heappush(ready, follower)
     return order
-
-
-def _shrinks(kernel: Kernel, array: Value) -> bool:
-    made = sum(hint(x.size) for x in kernel.outputs) if kernel.is_nest else math.inf
-    return made * _LEAST_SHRINKAGE <= hint(array.size)
-
-
-def _take(heap: list[int], item: int) -> None:
-    if item == heap[0]:
-        heapq.heappop(heap)
-    else:
-        heap.remove(item)
-        heapq.heapify(heap)

@@ -24,7 +24,7 @@ from ingot.passes.padding.attention import Attention, with_attention
 from ingot.passes.padding.liveness import Liveness
 from ingot.passes.padding.magnitudes import Magnitudes, Unbounded
 from ingot.passes.padding.packing import Packing
-from ingot.passes.padding.scores import key_norms, real_norms, score_bound
+from ingot.passes.padding.scores import key_norms, score_bound
 from ingot.passes.padding.masks import Scores
 from ingot.passes.padding.tokens import Tokens
 from ingot.passes.rewriting import inherit_origin
@@ -147,9 +147,9 @@ class _Network:
             rows: Sequence[bool] = self._skipping.get(op) or [False] * len(op.operands)
             if isinstance(op, Attention):
                 operands = [*map(operand, op.operands, [rows[0], True, True, *rows[3:]])]
-                new[op] = inherit_origin(packing.attend(op, operands, rows[0]), op)
-                queries, keys = map(real_norms, operands[:2])
-                scores.append(Scores(*(score_bound(queries, x) for x in (keys, self._key_norms[op]))))
+                context, queries, keys = packing.attend(op, operands, rows[0])
+                new[op], padding = inherit_origin(context, op), self._key_norms[op]
+                scores.append(Scores(score_bound(queries, keys), score_bound(queries, padding)))
             elif op in self._skipping:
                 new[op] = packing.row_wise(op, [*map(operand, op.operands, rows)])
             else:

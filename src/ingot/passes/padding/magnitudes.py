@@ -57,7 +57,7 @@ class Magnitudes:
         self.norms = Norms(tokens, self.skipping)
         self._bounds: dict[Value, Value] = {}
         self._assumed: list[Value] = []
-        self._conditions: list[Value] = []
+        self._scores: dict[Attention, Value] = {}
         for op in skipping:
             if op.dtype is not pred:
                 self._bounds[op] = self._derived(op)
@@ -71,8 +71,10 @@ class Magnitudes:
 
     def are_finite(self, read: Sequence[Value]) -> Value:
         """Whether every row is finite, in the arrays that are `read` and all that lead to them."""
-        total = functools.reduce(hlo.add, dict.fromkeys([*self._assumed, *(self[x] for x in read)]))
-        return functools.reduce(hlo.and_, self._conditions, hlo.is_finite(total))
+        scores = functools.reduce(hlo.maximum, self._scores.values())
+        total = sum(dict.fromkeys([*self._assumed, *(self[x] for x in read)]), scores)
+        softmaxes = (masks.is_finite(op, scores) for op in self._scores)
+        return functools.reduce(hlo.and_, softmaxes, hlo.is_finite(total))
 
     def _derived(self, op: Value) -> Value:
         bound = self._from_operands(op)
@@ -104,8 +106,7 @@ class Magnitudes:
                 return self[lhs] * self[rhs] * (_ANY_SUM * max(depth, 1))
             case Attention():
                 scores = self[op.queries] * self[op.keys] * (_ANY_SUM * op.keys.shape[3])
-                self._assumed.append(scores)
-                self._conditions.append(masks.is_finite(op, scores))
+                self._scores[op] = scores
                 return math.prod(map(self.__getitem__, op.factors), start=self[op.values] * _ANY_SUM)
         floats = [self[x] for x in op.operands if x.dtype is f32]
         if isinstance(op, _CHOOSING):

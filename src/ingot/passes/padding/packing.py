@@ -4,15 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ingot import hlo
 from ingot.hlo import Builder, Shape, Value, f32, ops, s32
-from ingot.hlo.sizes import Size, hint, least, same, symbol
+from ingot.hlo.sizes import Size, hint, least, symbol
 from ingot.lib.indexing import sums_before, true_positions
 from ingot.passes.axis_labels import resized_attributes
 from ingot.passes.invariance import Stored
 from ingot.passes.padding.attention import Attention
+from ingot.passes.padding.named_axes import Named
+from ingot.passes.padding.scores import largest_norm
 from ingot.passes.padding.tokens import Tokens
+
+
+_DEEPEST_MASK = 8
+
+
+class Attended(NamedTuple):
+    context: Value
+    query_norms: Value
+    """For each head, a bound on the 2-norms of its real queries."""
+    key_norms: Value
 
 
 class Packing:
@@ -46,12 +59,12 @@ class Packing:
             return op.with_operands(operands, limits=shape[:rank] + op.limits[rank:])
         return op.with_operands(operands, **resized_attributes(op, shape))
 
-    def attend(self, op: Attention, operands: Sequence[Value], is_packed: bool) -> Value:
+    def attend(self, op: Attention, operands: Sequence[Value], is_packed: bool) -> Attended:
         """Keys and values are packed. The queries and the result are too, or else neither is."""
         queries, keys, values, *masks = operands
         batch, rows, heads, features = op.shape
 
-        def one_head(number: Value, results: Value) -> Value:
+        def one_head(number: Value, *results: Value) -> list[Value]:
             # Heads are outermost, so that equal runs of iterations hold equal work.
             head, sequence = number / batch, number % batch
             start, most = self._starts[sequence], least(self._tokens.length, self._count)
@@ -61,23 +74,25 @@ class Packing:
                 part = hlo.dynamic_slice(x, [*corner, head, 0], (1, count, 1, x.shape[3]))
                 return part.reshape((count, x.shape[3]))
 
-            def mask(x: Value) -> Value:
-                sizes = [1 if same(n, 1) else m for n, m in zip(x.shape[2:], (count, length))]
-                return hlo.dynamic_slice(x, (sequence, head, 0, 0), (1, 1, *sizes)).reshape(sizes)
-
             count, corner = (length, (0, start)) if is_packed else (rows, (sequence, 0))
-            real = (matrix(x, (0, start), length) for x in (keys, values))
-            result = op.of_one_head(matrix(queries, corner, count), *real, map(mask, masks))
-            result = hlo.pad_axis(result, 0, 0, 0, rows - count)
-            return hlo.dynamic_update_axis(results, result[None], 0, number)
+            q = matrix(queries, corner, count)
+            k, v = (matrix(x, (0, start), length) for x in (keys, values))
+            named = (Named.of(x, dict(enumerate("bhqk"))).source() for x in masks)
+            parts = (_part_of_mask(x, (sequence, head), (count, length)) for x in named)
+            context = hlo.pad_axis(op.of_one_head(q, k, v, parts), 0, 0, 0, rows - count)
+            made = context, largest_norm(q), largest_norm(k)
+            return [hlo.dynamic_update_axis(x, y[None], 0, number) for x, y in zip(results, made)]
 
-        blank = hlo.full((heads * batch, rows, features), 0, f32)
-        (results,) = self._builder.for_loop(0, heads * batch, one_head, [blank])
-        results = results.reshape((heads, batch * rows, features))
-        results = hlo.take(results, self._places, 1) if is_packed else results
+        blanks = [hlo.full((heads * batch, *x), 0, f32) for x in [(rows, features), (), ()]]
+        context, *norms = self._builder.for_loop(0, heads * batch, one_head, blanks)
+        context = context.reshape((heads, batch * rows, features))
+        context = hlo.take(context, self._places, 1) if is_packed else context
         # The layer that follows would otherwise look up each row again for every panel of weights.
-        results = Stored(hlo.transpose(results, (1, 0, 2)))
-        return results.reshape(self._shape_of(op) if is_packed else op.shape)
+        context = Stored(hlo.transpose(context, (1, 0, 2)))
+        return Attended(
+            context.reshape(self._shape_of(op) if is_packed else op.shape),
+            *(hlo.reduce_max(x.reshape((heads, batch)), 1) for x in norms),
+        )
 
     def _size(self, name: str, count: Value, most: Size) -> Size:
         size = symbol(name, 1, most, math.ceil(hint(most) * 0.75))
@@ -86,3 +101,18 @@ class Packing:
 
     def _shape_of(self, x: Value) -> Shape:
         return (*[1] * (self._tokens.rank_in(x) - 1), self._count, *self._tokens.features_of(x))
+
+
+def _part_of_mask(
+    mask: Named, corner: tuple[Value, Value], shape: Shape, depth: int = _DEEPEST_MASK
+) -> Value:
+    """For one sequence and head. A square is worked out anew, so that it need not be stored."""
+    match op := mask.value if depth and {*"qk"} <= {*mask.names} else None:
+        case ops.Elementwise():
+            parts = (_part_of_mask(x, corner, shape, depth - 1) for x in mask.operands())
+            return op.with_operands(parts)
+        case ops.Iota() if (name := mask.axes.get(op.iota_dimension)) in ("q", "k"):
+            return hlo.iota(op.dtype, shape, "qk".index(name))
+    sizes = [size if name in mask.names else 1 for name, size in zip("qk", shape)]
+    part = hlo.dynamic_slice(mask.arranged("bhqk"), (*corner, 0, 0), (1, 1, *sizes))
+    return hlo.broadcast_to(part.reshape(sizes), shape)

@@ -35,9 +35,9 @@ def key_norms(keys: Value, bounds: Magnitudes) -> Value:
     return (reach + _norms(image.shift.reshape((heads, features))) + 1) * SLACK
 
 
-def real_norms(x: Value) -> Value:
-    """The same for the queries or the keys that were computed."""
-    return hlo.sqrt(hlo.reduce_max(hlo.reduce_sum(x * x, 3), [0, 1])) * SLACK + 1e-9
+def largest_norm(rows: Value) -> Value:
+    """The same for rows that were computed. The last term covers squares that underflow."""
+    return hlo.sqrt(hlo.reduce_max(hlo.reduce_sum(rows * rows, 1))) * SLACK + 1e-9
 
 
 def score_bound(queries: Value, keys: Value) -> Value:
