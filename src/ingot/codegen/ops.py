@@ -10,7 +10,7 @@ import numpy as np
 from ingot import hlo
 from ingot.hlo import ArrayType, Computation, TupleType, Type, Value, Window, ops
 from ingot.hlo.interpreter import value_of_size
-from ingot.hlo.sizes import Size, is_static, ceil_divide
+from ingot.hlo.sizes import Size, ceil_divide, is_static
 
 
 class Patches(Value):

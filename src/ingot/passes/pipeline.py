@@ -57,22 +57,24 @@ PASSES: list[Callable[[Computation], Computation]] = [
 
 
 def optimise(program: Program, narrowing: Narrowing | None = None) -> Split:
-    computation = simplified(program, narrowing)
+    computation = simplified(program)
+    computation = skip_padding(computation, _weights(program, computation))
     if narrowing:
-        computation = simplify(computation)
+        computation = simplify(narrowed(program, computation, narrowing))
     weights = _weights(program, computation)
     return split_weights(hoist(computation, weights), weights)
 
 
-def simplified(program: Program, narrowing: Narrowing | None) -> Computation:
-    """The program after every pass, and then with its layers narrowed."""
+def simplified(program: Program) -> Computation:
     computation = program.computation
     for run in PASSES:
         progress.tick()
         computation = run(computation)
-    computation = skip_padding(computation, _weights(program, computation))
-    if narrowing is None:
-        return computation
+    return computation
+
+
+def narrowed(program: Program, computation: Computation, narrowing: Narrowing) -> Computation:
+    """`computation` is the program's, after the passes."""
     written = [computation.parameters[number] for number in program.updates]
     return narrowing.run(computation, _weights(program, computation), written)
 

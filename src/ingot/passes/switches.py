@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ingot import hlo
 from ingot.hlo import ArrayType, Computation, Program, Value, ops
 from ingot.passes.invariance import captures_of, has_captures
-from ingot.passes.pipeline import simplified
+from ingot.passes.pipeline import narrowed, simplified
 from ingot.passes.precision import Layer, Narrowing
 
 _CHOICE = ArrayType(hlo.s32)
@@ -29,7 +29,7 @@ def with_switches(program: Program, narrowing: Narrowing) -> tuple[Program, list
     The parameter is the number of the one layer that is narrow.
     """
     switched = _Switched(narrowing.precision, narrowing.is_worthwhile)
-    computation = _passing_on(simplified(program, switched), switched.choice)
+    computation = _passing_on(narrowed(program, simplified(program), switched), switched.choice)
     weights = program.weights - set(program.updates)
     return Program(computation, weights, guards=program.guards), list(switched.numbers)
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ingot import hlo
 from ingot.codegen.ops import Cut, Tiled
-from ingot.hlo import ArrayType, Computation, Value, ops
-from ingot.hlo.sizes import Size, at_most, bound_of, hint, is_static, same, symbols_in
 from ingot.cpu.costs import Costs
 from ingot.cpu.plan.threads import busy_threads
+from ingot.hlo import ArrayType, Computation, Value, ops
+from ingot.hlo.sizes import Size, at_most, bound_of, hint, is_static, same
 from ingot.passes.invariance import copied, has_captures
 from ingot.passes.loops import Counter, can_fail, counters, trip_bound, trip_count
 from ingot.passes.rewriting import inherit_origin
@@ -72,7 +72,10 @@ def _as_bands(loop: ops.While, threads: int, costs: Costs) -> Value | None:
 def _repays_sharing(iterations: int, cycles: int, threads: int, costs: Costs) -> bool:
     """Whether threads do better to share the iterations than to share each op."""
     is_even = iterations % threads == 0 or iterations >= _ITERATIONS_TO_EVEN_OUT * threads
-    return is_even or busy_threads(cycles / iterations / _OPS, threads, costs) < min(iterations, threads) / 2
+    return (
+        is_even
+        or busy_threads(cycles / iterations / _OPS, threads, costs) < min(iterations, threads) / 2
+    )
 
 
 def _cut(array: Value, write: Value, body: Computation) -> Cut | None:
@@ -103,8 +106,8 @@ def _elements(op: Value) -> Size:
     """About how many elements an op computes or combines."""
     match op:
         case ops.While():
-            each = sum(map(_elements, op.body.ops))
-            return (0 if (count := trip_bound(op)) is None else count) * bound_of(each, symbols_in([each]) - op.body.defined_symbols)
+            each = bound_of(sum(map(_elements, op.body.ops)), op.body.free_symbols)
+            return 0 if (count := trip_bound(op)) is None else count * each
         case ops.Dot() | ops.Convolution():
             return op.size + op.lhs.size + op.rhs.size
         case ops.Elementwise():

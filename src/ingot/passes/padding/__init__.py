@@ -23,9 +23,9 @@ from ingot.passes.padding import masks
 from ingot.passes.padding.attention import Attention, with_attention
 from ingot.passes.padding.liveness import Liveness
 from ingot.passes.padding.magnitudes import Magnitudes, Unbounded
+from ingot.passes.padding.masks import Scores
 from ingot.passes.padding.packing import Packing
 from ingot.passes.padding.scores import key_norms, score_bound
-from ingot.passes.padding.masks import Scores
 from ingot.passes.padding.tokens import Tokens
 from ingot.passes.rewriting import inherit_origin
 from ingot.passes.simplify import simplify
@@ -58,8 +58,8 @@ def _may_be_padded(tokens: Tokens) -> bool:
     """Nobody pads a lone sequence whose length is free."""
     if same(tokens.batch, 1) and not is_static(tokens.length):
         return False
-    is_indexable = at_most(1, tokens.count)
-    return is_indexable and (not is_static(tokens.count) or hint(tokens.count) >= _FEWEST_TOKENS)
+    is_indexable = at_most(1, tokens.total)
+    return is_indexable and (not is_static(tokens.total) or hint(tokens.total) >= _FEWEST_TOKENS)
 
 
 def _descendants(computation: Computation, sources: Iterable[Value]) -> set[Value]:
@@ -103,7 +103,7 @@ class _Network:
             new, is_proved = self._packed(Packing(builder, self._tokens, own), own)
             return [number + 1, is_proved, *(new[op] for op in results)]
 
-        state = [0, False, *(hlo.full_like(op, 0) for op in results)]
+        state: list[hlo.Operand] = [0, False, *(hlo.full_like(op, 0) for op in results)]
         _, _, *values = builder.while_loop(lambda n, ok, *_: (n < 2) & ~ok, attempt, state)
         loop = values[0].operands[0]
         outer = [*self._computation.effects, self._computation.root]

@@ -65,6 +65,7 @@ class Attention(Value):
             scores = step.applied(scores, masks)
         return scores
 
+    @hlo.precise_products()
     def of_one_head(
         self, queries: Value, keys: Value, values: Value, masks: Iterator[Value]
     ) -> Value:
@@ -83,9 +84,9 @@ def with_attention(computation: Computation, varying: Container[Value]) -> Compu
     new: dict[Value, Value] = {}
 
     def change(old: Value, op: Value) -> Value:
-        if isinstance(old, ops.Dot) and (match := _match(old)) and match.is_masked_by(varying):
-            if match.has_fixed_heads:
-                op = inherit_origin(match.written(new).reshape(op.shape), op)
+        match = _match(old)
+        if match and match.is_masked_by(varying) and match.has_fixed_heads:
+            op = inherit_origin(match.written(new).reshape(op.shape), op)
         new[old] = op
         return op
 
@@ -136,7 +137,7 @@ class _Match(NamedTuple):
         return Named.of(op, dict(enumerate("bqhe"))).arranged(order)
 
 
-def _match(op: ops.Dot) -> _Match | None:
+def _match(op: Value) -> _Match | None:
     if not _is_plain(op):
         return None
     batch = {axis: str(axis) for axis in range(len(op.lhs_batch_dims))}

@@ -7,11 +7,13 @@ that reads an array with a row for each token, but is sure not to use all the ro
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container
+from collections.abc import Callable
 
 from ingot import hlo
 from ingot.hlo import Computation, Value, ops, s32
 from ingot.hlo.sizes import same
+from ingot.lib.indexing import positions, scatter_rows
+from ingot.passes.invariance import Invariants
 from ingot.passes.padding.attention import Attention, is_reduction_by
 from ingot.passes.padding.magnitudes import has_bound
 from ingot.passes.padding.masks import open_keys
@@ -23,27 +25,27 @@ _Need = Callable[[], Value]
 
 
 class Liveness:
-    def __init__(
-        self, computation: Computation, tokens: Tokens, weights: Container[Value]
-    ) -> None:
+    def __init__(self, computation: Computation, tokens: Tokens, weights: Invariants) -> None:
         self.computation, self.tokens = computation, tokens
         self.skipping: dict[Value, list[bool]] = {}
         """The ops that skip padding, each with the answer of `Tokens.row_operands`."""
-        self.sinks: dict[Value, _Need] = {}
+        self.sinks: dict[Value, list[_Need]] = {}
         self._deep = _from_products(computation, weights)
         for op in reversed(computation.ops):
             if isinstance(op, Attention):
-                self.sinks[op] = functools.partial(open_keys, op)
+                self.sinks[op] = [functools.partial(open_keys, op)]
             rows = tokens.row_operands(op) if has_bound(op, weights) else None
             users = computation.users[op]
             if rows and all(self._spares_padding(user, op) for user in users):
                 self.skipping[op] = rows
-                self.sinks |= {x: need for x in users if (need := self._need_of(x, op))}
+                for user in users:
+                    if need := self._need_of(user, op):
+                        self.sinks.setdefault(user, []).append(need)
 
     def lengths(self) -> Value:
         """For each sequence, how many tokens the sinks need. It is at least 1."""
         shape = self.tokens.batch, self.tokens.length
-        needs = (need() for need in self.sinks.values())
+        needs = (need() for own in self.sinks.values() for need in own)
         rows = (hlo.reduce_any(x, range(self.tokens.rank_in(x), x.rank)) for x in needs)
         is_needed = functools.reduce(hlo.or_, (x.reshape(shape) for x in rows))
         return hlo.reduce_max(hlo.select(is_needed, hlo.iota(s32, shape, 1), 0), 1) + 1
@@ -64,6 +66,8 @@ class Liveness:
             case ops.Slice(_, _, limits) if tokens.are_laid_out_in(x):
                 if not same(limit := limits[rank - 1], tokens.length):
                     return lambda: hlo.iota(s32, (tokens.batch, tokens.length), 1) < limit
+            case ops.Gather(_, indices) if indices not in self._deep:
+                return lambda: self._gathered(user, x)
             case ops.Select(condition, on_true, on_false) if condition not in self._deep:
                 if on_true is not on_false:
                     return lambda: self._compact(condition if x is on_true else ~condition)
@@ -73,6 +77,12 @@ class Liveness:
                     return lambda: hlo.not_equal(self._compact(mask), 0)
         return None
 
+    def _gathered(self, gather: Value, x: Value) -> Value:
+        total, rank = self.tokens.total, self.tokens.rank_in(x)
+        numbers = hlo.broadcast(positions(total).reshape(x.shape[:rank]), x.shape, range(rank))
+        taken = gather.with_operands([numbers, gather.operands[1]])
+        return scatter_rows(hlo.full([total], False), taken, hlo.constant(True))
+
     def _compact(self, x: Value) -> Value:
         """`x`, with one number for each token if it only repeats those."""
         while self.tokens.row_operands(x) == [True] and beneath_views(x) is not x:
@@ -80,7 +90,7 @@ class Liveness:
         return x
 
 
-def _from_products(computation: Computation, weights: Container[Value]) -> set[Value]:
+def _from_products(computation: Computation, weights: Invariants) -> set[Value]:
     """The ops that depend on a layer. The others, such as masks, are known before any runs."""
     found: set[Value] = set()
     for op in computation.ops:

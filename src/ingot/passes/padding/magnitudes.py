@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from ingot import hlo
 from ingot.hlo import Value, f32, ops, pred
 from ingot.hlo.sizes import is_static
+from ingot.passes.invariance import Invariants
 from ingot.passes.padding import masks
 from ingot.passes.padding.attention import Attention, is_reduction_by
 from ingot.passes.padding.named_axes import beneath_views
@@ -39,7 +40,7 @@ class Unbounded(Exception):
     """Nothing is known about some op's rows."""
 
 
-def has_bound(op: Value, weights: Container[Value]) -> bool:
+def has_bound(op: Value, weights: Invariants) -> bool:
     """Whether `op` is of a kind that `Magnitudes` knows."""
     if isinstance(op, ops.Dot):
         is_known = op.rhs in weights and is_static(*op.rhs.shape) and op.lhs.dtype is f32
@@ -107,7 +108,9 @@ class Magnitudes:
             case Attention():
                 scores = self[op.queries] * self[op.keys] * (_ANY_SUM * op.keys.shape[3])
                 self._scores[op] = scores
-                return math.prod(map(self.__getitem__, op.factors), start=self[op.values] * _ANY_SUM)
+                return math.prod(
+                    map(self.__getitem__, op.factors), start=self[op.values] * _ANY_SUM
+                )
         floats = [self[x] for x in op.operands if x.dtype is f32]
         if isinstance(op, _CHOOSING):
             return functools.reduce(hlo.maximum, floats)
@@ -129,5 +132,3 @@ def _reciprocal_bound(epsilon: float) -> float:
 
 def _term_count(op: ops.Reduce) -> int:
     return math.prod(hlo.pick(op.inputs[0].shape, op.dimensions))
-
-

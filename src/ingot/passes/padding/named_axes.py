@@ -52,21 +52,25 @@ class Named(NamedTuple):
 
     def arranged(self, order: str) -> Value:
         """The array with these axes, in this order. Those that it lacks have size 1."""
-        x, places = self.value, [self.names.index(name) for name in order if name in self.names]
-        if places != sorted(places):
-            x = hlo.transpose(x.reshape(hlo.pick(x.shape, self.axes)), places)
-        return x.reshape(self.shape_in(order))
-
+        if [*self.names] == sorted(self.names, key=order.index):
+            return self.value.reshape(self.shape_in(order))
+        own = "".join(self.axes.get(axis, "1") for axis in range(self.value.rank))
+        own = own if len(own) == len(order) else self.names.ljust(len(order), "1")
+        spare = (axis for axis, name in enumerate(own) if name == "1")
+        places = [own.index(name) if name in own else next(spare) for name in order]
+        return hlo.transpose(self.value.reshape(self.shape_in(own)), places)
 
     def recomputed(self, order: str, depth: int) -> Value:
-        """Like `arranged`, but the last `depth` elementwise ops, slices and joins work in that order."""
+        """Like `arranged`, but its last elementwise ops, slices and joins work in that order."""
         op, axes = self.value, self.axes
         if not depth or [*self.names] == sorted(self.names, key=order.index):
             return self.arranged(order)
 
         def operand(x: Value) -> Value:
             named = Named.of(x, axes)
-            return hlo.broadcast_to(named.source().recomputed(order, depth - 1), named.shape_in(order))
+            return hlo.broadcast_to(
+                named.source().recomputed(order, depth - 1), named.shape_in(order)
+            )
 
         if any(x.rank != op.rank or long_axes(x) != [*axes] for x in op.operands):
             return self.arranged(order)

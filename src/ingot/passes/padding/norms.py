@@ -18,10 +18,10 @@ _LEAST_EPSILON = 1e-30
 
 
 class Deviation(NamedTuple):
-    """For each token, `sqrt(sum(centred**2) / count + epsilon)`."""
+    """For each token, `sqrt(sum(centred**2) / divisor + epsilon)`."""
 
     centred: Value
-    count: float
+    divisor: float
     epsilon: float
 
 
@@ -80,7 +80,7 @@ class Norms:
         last place at least, so each product's rounding adds at most `|x - m| * |s|`. And `b` moves
         the rounded `-m * s` by at most twice itself.
         """
-        match self._own(scaled), self._own(rest):
+        match scaled, rest:
             case ops.Multiply(x, s), ops.Subtract(b, ops.Multiply(m, again)) if again is s:
                 pass
             case ops.Multiply(x, s), ops.Add(ops.Multiply(negated, again), b) if again is s:
@@ -104,13 +104,15 @@ class Norms:
         if isinstance(op, ops.Multiply) and op in self._row_wise:
             for x, gain in (op.lhs, op.rhs), (op.rhs, op.lhs):
                 if self._tokens.is_uniform(gain) and (inner := self._scale(x)):
-                    return inner[0], inner[1]._replace(radii=inner[1].radii * self.magnitudes_in(gain))
+                    return inner[0], inner[1]._replace(
+                        radii=inner[1].radii * self.magnitudes_in(gain)
+                    )
         return None
 
     def _sphere(self, deviation: Deviation) -> Ellipsoid:
         shape = self._tokens.features_of(deviation.centred)
         # A sum of n squares may fall short by n roundings, which the root halves.
-        radius = math.sqrt(deviation.count) * (1 + math.prod(shape) * 2.0**-24)
+        radius = math.sqrt(deviation.divisor) * (1 + math.prod(shape) * 2.0**-24)
         return Ellipsoid(hlo.full(shape, radius, f32), hlo.full(shape, 0, f32))
 
     def _of_squares(self, op: Value, count: float, epsilon: float) -> Deviation | None:
@@ -120,14 +122,14 @@ class Norms:
         match total.inputs[0]:
             case ops.Multiply(centred, again) if again is centred:
                 is_short = is_static(*(row := self._tokens.features_of(centred)))
-                if same(total.size, self._tokens.count) and is_short and math.prod(row) <= 1 << 20:
+                if same(total.size, self._tokens.total) and is_short and math.prod(row) <= 1 << 20:
                     return Deviation(centred, count, epsilon)
         return None
 
     def _spread(self, op: Value) -> Value:
         """The one number for each token that `op` repeats along its row, or else `op`."""
         while isinstance(op, ops.Broadcast | ops.Reshape) and op in self._row_wise:
-            if not same(op.operand.size, self._tokens.count):
+            if not same(op.operand.size, self._tokens.total):
                 break
             op = op.operand
         return op

@@ -7,18 +7,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ingot import hlo
-from ingot.hlo import Builder, Shape, Value, f32, ops, s32
-from ingot.hlo.sizes import Size, hint, least, symbol
+from ingot.hlo import Builder, Shape, Value, f32, ops, s32, s64
+from ingot.hlo.sizes import Size, hint, least, same, symbol
 from ingot.lib.indexing import sums_before, true_positions
 from ingot.passes.axis_labels import resized_attributes
 from ingot.passes.invariance import Stored
 from ingot.passes.padding.attention import Attention
-from ingot.passes.padding.named_axes import Named
+from ingot.passes.padding.masks import worked_out
 from ingot.passes.padding.scores import largest_norm
 from ingot.passes.padding.tokens import Tokens
-
-
-_DEEPEST_MASK = 8
 
 
 class Attended(NamedTuple):
@@ -29,21 +26,21 @@ class Attended(NamedTuple):
 
 
 class Packing:
-    """A packed array keeps its rank. Of the axes that numbered the tokens, only the last is long."""
+    """A packed array keeps its rank. Its tokens all lie along the last of their axes."""
 
     def __init__(self, builder: Builder, tokens: Tokens, lengths: Value) -> None:
         self._builder, self._tokens, self._lengths = builder, tokens, lengths
         self._starts = sums_before(lengths)
         self._positions = hlo.iota(s32, (tokens.batch, tokens.length), 1)
-        places, count = true_positions((self._positions < lengths[:, None]).reshape([tokens.count]))
-        self._count = self._size("real_tokens", count, tokens.count)
+        places, count = true_positions((self._positions < lengths[:, None]).reshape([tokens.total]))
+        self._count = self._size("real_tokens", count, tokens.total)
         self._places = hlo.slice_axis(places, 0, 0, self._count)
         """The number of each real token among all."""
 
     def pack(self, x: Value) -> Value:
         if self._tokens.is_uniform(x):
             return x.replace(sizes=self._shape_of(x))
-        rows = x.reshape((self._tokens.count, *self._tokens.features_of(x)))
+        rows = x.reshape((self._tokens.total, *self._tokens.features_of(x)))
         return hlo.take(rows, self._places).reshape(self._shape_of(x))
 
     def unpack(self, x: Value, like: Value) -> Value:
@@ -74,17 +71,24 @@ class Packing:
                 part = hlo.dynamic_slice(x, [*corner, head, 0], (1, count, 1, x.shape[3]))
                 return part.reshape((count, x.shape[3]))
 
+            def part_of(mask: Value) -> Value:
+                sizes = [1 if same(n, 1) else m for n, m in zip(mask.shape[2:], (count, length))]
+                return hlo.dynamic_slice(mask, (sequence, head, 0, 0), (1, 1, *sizes)).reshape(
+                    sizes
+                )
+
             count, corner = (length, (0, start)) if is_packed else (rows, (sequence, 0))
             q = matrix(queries, corner, count)
             k, v = (matrix(x, (0, start), length) for x in (keys, values))
-            named = (Named.of(x, dict(enumerate("bhqk"))).source() for x in masks)
-            parts = (_part_of_mask(x, (sequence, head), (count, length)) for x in named)
+            parts = (worked_out(x, part_of) for x in masks)
             context = hlo.pad_axis(op.of_one_head(q, k, v, parts), 0, 0, 0, rows - count)
             made = context, largest_norm(q), largest_norm(k)
             return [hlo.dynamic_update_axis(x, y[None], 0, number) for x, y in zip(results, made)]
 
         blanks = [hlo.full((heads * batch, *x), 0, f32) for x in [(rows, features), (), ()]]
-        context, *norms = self._builder.for_loop(0, heads * batch, one_head, blanks)
+        context, *norms = self._builder.for_loop(
+            hlo.constant(0, s64), heads * batch, one_head, blanks
+        )
         context = context.reshape((heads, batch * rows, features))
         context = hlo.take(context, self._places, 1) if is_packed else context
         # The layer that follows would otherwise look up each row again for every panel of weights.
@@ -101,18 +105,3 @@ class Packing:
 
     def _shape_of(self, x: Value) -> Shape:
         return (*[1] * (self._tokens.rank_in(x) - 1), self._count, *self._tokens.features_of(x))
-
-
-def _part_of_mask(
-    mask: Named, corner: tuple[Value, Value], shape: Shape, depth: int = _DEEPEST_MASK
-) -> Value:
-    """For one sequence and head. A square is worked out anew, so that it need not be stored."""
-    match op := mask.value if depth and {*"qk"} <= {*mask.names} else None:
-        case ops.Elementwise():
-            parts = (_part_of_mask(x, corner, shape, depth - 1) for x in mask.operands())
-            return op.with_operands(parts)
-        case ops.Iota() if (name := mask.axes.get(op.iota_dimension)) in ("q", "k"):
-            return hlo.iota(op.dtype, shape, "qk".index(name))
-    sizes = [size if name in mask.names else 1 for name, size in zip("qk", shape)]
-    part = hlo.dynamic_slice(mask.arranged("bhqk"), (*corner, 0, 0), (1, 1, *sizes))
-    return hlo.broadcast_to(part.reshape(sizes), shape)

@@ -6,7 +6,7 @@ import itertools
 import operator
 from typing import NamedTuple
 
-from ingot.hlo import ArrayType, Shape, Value, ops
+from ingot.hlo import ArrayType, Shape, Value, ops, same_shape
 from ingot.hlo.sizes import Size, same
 from ingot.passes.axis_labels import axis_labels
 from ingot.passes.padding.attention import Attention
@@ -20,13 +20,13 @@ class Tokens(NamedTuple):
     length: Size
 
     @property
-    def count(self) -> Size:
+    def total(self) -> Size:
         return self.batch * self.length
 
     def rank_in(self, x: Value) -> int:
         """How many leading axes of `x` number the tokens, or 0 if none do."""
         sizes = itertools.accumulate(x.shape if isinstance(x.type, ArrayType) else (), operator.mul)
-        return next((rank for rank, size in enumerate(sizes, 1) if same(size, self.count)), 0)
+        return next((rank for rank, size in enumerate(sizes, 1) if same(size, self.total)), 0)
 
     def features_of(self, x: Value) -> Shape:
         return x.shape[self.rank_in(x) :]
@@ -50,7 +50,7 @@ class Tokens(NamedTuple):
         if isinstance(op, ops.Reshape):
             return [True] if self.rank_in(op.operand) else None
         if isinstance(op, Attention):
-            is_ours = all(map(self.are_laid_out_in, (op.queries, op.keys)))
+            is_ours = all(same_shape(x.shape[:2], self) for x in (op.queries, op.keys))
             return [True] * 3 + [False] * len(op.masks) if is_ours else None
         if (labels := axis_labels(op)) is None:
             return None
@@ -60,4 +60,5 @@ class Tokens(NamedTuple):
             answers.append([theirs[a] for a in long_axes(x) if a < self.rank_in(x)] == own)
             if None in own or (not answers[-1] and any(label in own for label in theirs)):
                 return None
-        return answers if any(answers) else None
+        is_looked_into = isinstance(op, ops.Gather) and answers[0]  # Its attributes have sizes.
+        return answers if any(answers) and not is_looked_into else None

@@ -129,6 +129,8 @@ class _Search:
             match op, self.users[op]:
                 case (ops.Gather(), [_]) | (ops.Concatenate(), [ops.Dot()]):
                     return True
+                case _ if op in self.graph.patterns:
+                    return True
                 case ops.Elementwise(), users if op not in inner and self._is_prologue(op):
                     return not region.is_ragged and all(user in taken for user in users)
             return op in inner or self.graph.is_free(op)
