@@ -86,7 +86,7 @@ def with_attention(computation: Computation, varying: Container[Value]) -> Compu
     def change(old: Value, op: Value) -> Value:
         match = _match(old)
         if match and match.is_masked_by(varying) and match.has_fixed_heads:
-            op = inherit_origin(match.written(new).reshape(op.shape), op)
+            op = inherit_origin(match.written(new), op)
         new[old] = op
         return op
 
@@ -106,7 +106,7 @@ class _Match(NamedTuple):
     logits: _Chain
     shares: _Chain
     has_reciprocal: bool
-    result_names: str
+    result: Named
     batch_names: dict[str, str]
     """The products' batch axes are numbered at first, and this says which is `b` and which `h`."""
 
@@ -133,7 +133,8 @@ class _Match(NamedTuple):
         op = Attention(
             queries, keys, values, masks, self.logits.steps, self.shares.steps, self.has_reciprocal
         )
-        order = "".join(self.batch_names.get(name, name) for name in self.result_names)
+        axes = self.result.renamed(self.batch_names).axes
+        order = "".join(axes.get(axis, "_") for axis in range(self.result.value.rank))
         return Named.of(op, dict(enumerate("bqhe"))).arranged(order)
 
 
@@ -158,7 +159,7 @@ def _match(op: Value) -> _Match | None:
         is_whole = {*named[3]} - {"e"} <= {*named[0]} and "e" in named[2] and "k" in named[2]
         if is_known and is_whole and "d" in named[0] and {*"kd"} <= {*named[1]}:
             parts = queries, keys, values
-            return _Match(parts, logits, gated, softmax[1], result.names, renaming)
+            return _Match(parts, logits, gated, softmax[1], result, renaming)
     return None
 
 
