@@ -12,6 +12,7 @@ from ingot.codegen.llvm.machine import object_code
 from ingot.cpu.costs import Costs
 from ingot.hlo import f32, s64
 from ingot.runtime import memory
+from ingot.runtime.linker import link
 from ingot.runtime.loader import Library
 from ingot.runtime.options import Options
 from ingot.runtime.pool import shared_pool
@@ -35,7 +36,7 @@ class Bench:
         with code.loop(repeats):
             write(code, code.parameters[0])
         code.finish("measured", is_exported=True)
-        library = Library(object_code(code.module), ["measured"])
+        library = Library(link(object_code(code.module)))
         run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2)(library.addresses["measured"])
         arguments = memory.address_of(self.array), self.pool
         return min(timeit.repeat(lambda: run(*arguments), number=1, repeat=9)) / repeats

@@ -17,7 +17,8 @@ SECOND_PROCESS = """
 import sys, numpy as np, ingot
 serve = ingot.load(sys.argv[1], cache_dir=sys.argv[2]).signatures["serving_default"]
 result = serve(np.load(sys.argv[1] + "/images.npy"))["probabilities"]
-print(result.tobytes().hex(), *sorted({"ingot.hlo", "google.protobuf"} & set(sys.modules)))
+unwanted = {"ingot.hlo", "google.protobuf", "llvmlite.binding"}
+print(result.tobytes().hex(), *sorted(unwanted & set(sys.modules)))
 """
 
 

@@ -13,6 +13,7 @@ from ingot.codegen.llvm.machine import object_code
 from ingot.cpu.pool import compile_pool, define_pool
 from ingot.cpu.target import host_target, named_target
 from ingot.hlo import s64
+from ingot.runtime.linker import link
 from ingot.runtime.loader import Library
 
 Task = CFUNCTYPE(None, c_void_p, c_int64, c_int64)
@@ -34,7 +35,7 @@ def library():
     with code.loop(runs) as (run, _):
         code.run(code.load(pool, None), pool, task.finish("count"), counts, run % 13, run % 4 + 1)
     code.finish("storm", is_exported=True)
-    return Library(object_code(module), ["storm", "ingot_pool_create", "ingot_pool_destroy"])
+    return Library(link(object_code(module)))
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from ingot.cpu.abi import round_up
 from ingot.cpu.compiler import compile_program
 from ingot.hlo.ops.control import check_message
 from ingot.hlo.sizes import bind_symbols
+from ingot.runtime.linker import link
 from ingot.runtime.loader import Library
 from ingot.runtime.memory import address_of
 from ingot.runtime.pool import shared_pool
@@ -55,8 +56,7 @@ class Guarded:
     def __init__(self, program, options, example=None):
         self.program = program
         compiled = compile_program(program, options.target, options.threads, example=example)
-        names = [compiled.entry, *filter(None, [compiled.measure])]
-        self.compiled, self._library = compiled, Library(compiled.object_code, names)
+        self.compiled, self._library = compiled, Library(link(compiled.object_code))
         self._entry = ENTRY(self._library.addresses[compiled.entry])
 
     def _measured(self, arrays):

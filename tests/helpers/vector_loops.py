@@ -11,6 +11,7 @@ from ingot.cpu.float_mode import flush_denormals, restore_float_mode
 from ingot.cpu.target import Target, host_target
 from ingot.hlo import ops
 from ingot.hlo.types import ArrayType, DType, s64
+from ingot.runtime.linker import link
 from ingot.runtime.loader import Library
 
 HOST = host_target()
@@ -54,7 +55,7 @@ class Loops:
         self.lanes = lanes or target.lanes(DType.f32)
         names = {op: f"f{number}" for number, op in enumerate(operations)}
         compiled = object_code(loop_module(operations, target, self.lanes, flushes))
-        self.library = Library(compiled, list(names.values()))
+        self.library = Library(link(compiled))
         self.addresses = {op: self.library.addresses[name] for op, name in names.items()}
 
     def __call__(self, op, *arrays):

@@ -1,6 +1,7 @@
 import ctypes
 import mmap
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from ingot import Error, hlo
 from ingot.cpu.compiler import compile_program
 from ingot.cpu.target import host_target
 from ingot.runtime.executable import Executable
-from ingot.runtime.loader import Library
+from ingot.runtime.linker import link
+from ingot.runtime.loader import Library, Linked, Pointer, data_start
 from ingot.runtime.options import Options
 
 HOLES, SPACING = 16, 3 << 30
@@ -39,16 +41,29 @@ def test_code_finds_its_constants_in_a_fragmented_address_space():
 
     def links():
         leave_only_distant_pages()
-        return Library(compiled.object_code, [compiled.entry])
+        return Library(link(compiled.object_code))
 
     assert in_child(links)
 
 
-def test_an_object_that_cannot_be_linked_is_an_error():
-    computation = hlo.trace(lambda x: [-x], [hlo.ArrayType(hlo.f32)])
-    compiled = compile_program(hlo.Program(computation), host_target(), 1)
-    with pytest.raises(Error, match="cannot load"):
-        Library(compiled.object_code, ["absent"])
+def test_a_symbol_that_the_process_lacks_is_an_error():
+    with pytest.raises(Error, match="has no 'absent'"):
+        Library(Linked(bytes(16), bytes(8), {}, (Pointer(data_start(16), "absent", 0),)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_nothing_is_writable_and_constants_cannot_run_until_all_is_unmapped():
+    def permissions_at(address):
+        for line in Path("/proc/self/maps").read_text().splitlines():
+            start, end = (int(bound, 16) for bound in line.split()[0].split("-"))
+            if start <= address < end:
+                return line.split()[1]
+
+    library = Library(Linked(bytes(16), bytes(8), {"text": 0, "data": data_start(16)}, ()))
+    text, data = library.addresses.values()
+    assert (permissions_at(text), permissions_at(data)) == ("r-xp", "r--p")
+    del library
+    assert permissions_at(text) != "r-xp"
 
 
 def test_code_that_is_compiled_in_parts_shares_functions_and_data(monkeypatch):
@@ -64,7 +79,7 @@ def test_code_that_is_compiled_in_parts_shares_functions_and_data(monkeypatch):
     x = np.random.default_rng(0).random((2048, 64), np.float32)
     computation = hlo.trace(waves, [hlo.ArrayType.of(x)])
     executable = Executable(hlo.Program(computation), (), Options(cache_dir=""))
-    assert len(executable.image.object_code) > 3
+    assert len(executable.image.code.exports) > 3, "only a part exports more than the entry"
     np.testing.assert_allclose(executable(x)[0], hlo.interpret(computation, x)[0], atol=1e-5)
 
 
@@ -79,7 +94,7 @@ def test_a_ban_on_executable_memory_is_an_error():
     def is_refused():
         ban()
         with pytest.raises(Error, match="may not make memory executable"):
-            Library(compiled.object_code, [compiled.entry])
+            Library(link(compiled.object_code))
         return True
 
     if not in_child(ban):

@@ -3,6 +3,7 @@ import pickle
 import pytest
 
 from ingot import Error
+from ingot.cpu.target import named_target
 from ingot.runtime.options import Options
 
 
@@ -27,3 +28,18 @@ def test_unpickled_options_take_the_defaults_of_their_new_home(monkeypatch):
     pickled = pickle.dumps(Options(cpu="generic"))
     monkeypatch.setenv("INGOT_THREADS", "7")
     assert (pickle.loads(pickled).threads, pickle.loads(pickled).cpu) == (7, "generic")
+
+
+def test_a_shared_cache_keeps_the_target_of_each_kind_of_cpu(monkeypatch, tmp_path):
+    def key_on(signature, target, cpu=""):
+        monkeypatch.setattr("ingot.runtime.options.cpu_signature", lambda: signature)
+        monkeypatch.setattr("ingot.cpu.target.host_target", lambda: target)
+        return Options(1, cpu, tmp_path).key
+
+    old, new = (named_target("x86_64-unknown-linux-gnu", x) for x in ("x86-64", "x86-64-v3"))
+    assert key_on("old", old) != key_on("new", new) != key_on("new", new, "x86-64")
+    assert key_on("old", None) == key_on("new", None, "x86-64")
+    assert key_on(None, old) != key_on(None, new)
+    key_on("new", new, "x86-64-v2")
+    with pytest.raises(Error, match="cannot run code"):
+        key_on("old", old, "x86-64-v2")

@@ -18,6 +18,7 @@ from ingot.hlo.types import s32, s64
 from ingot.jax import ffi
 from ingot.jax.forwarding import RUN_BYTES, HandlerCode, call_site, copy_api, export_foreign_call
 from ingot.jax.records import Loaded, Run, Site
+from ingot.runtime.linker import linkable
 from ingot.runtime.native.interrupts import interruptible
 from ingot.runtime.native.records import Status
 
@@ -26,7 +27,7 @@ _MOST_SPARE_BYTES = 1 << 30
 
 
 def compile_handler() -> bytes:
-    module = Module(baseline_target())
+    module = Module(linkable(baseline_target()))
     export_foreign_call(module)
     code = HandlerCode(module, [None], "ptr")
     frame = Record(code, ffi.CallFrame, code.parameters[0])

@@ -17,22 +17,23 @@ from ingot.hlo import ArrayType, Computation, Program, ops
 from ingot.jax import stubs
 from ingot.jax.handler import HANDLER, compile_handler
 from ingot.jax.internals import Request
-from ingot.jax.records import FOREIGN_CALL, Loaded, Shared
+from ingot.jax.records import Loaded, Shared
 from ingot.jax.sites import Sites
 from ingot.passes.invariance import with_parameters
 from ingot.runtime.image import Image, image_of
-from ingot.runtime.loader import Library, Resident
+from ingot.runtime.loader import Library, Linked
 from ingot.runtime.options import Options
 from ingot.runtime.pool import shared_pool
+from ingot.runtime.resident import Resident
 from ingot.runtime.weights import Weights
 
 
 class _Handler:
-    def __init__(self, object_code: bytes) -> None:
+    def __init__(self, code: Linked) -> None:
         self.shared = Shared(nonce=secrets.randbits(63), main_thread=threading.main_thread().ident)
         self.records: list[Loaded] = []
         imports = {"shared": ctypes.addressof(self.shared)}
-        self.library = Library(object_code, [HANDLER, FOREIGN_CALL], imports)
+        self.library = Library(code, imports)
         function = ctypes.CFUNCTYPE(None)(self.library.addresses[HANDLER])
         stages = dict.fromkeys(["instantiate", "execute"], jax.ffi.pycapsule(function))
         jax.ffi.register_ffi_target(HANDLER, stages, platform="cpu")
@@ -47,7 +48,7 @@ class _Code:
     def __init__(self, image: Image, sites: Sites, options: Options) -> None:
         assert image.sequel is None, "only small updates are split off"
         handler = _handler(options.cache)
-        self._library = Library(image.object_code, [image.entry], handler.library.addresses)
+        self._library = Library(image.code, handler.library.addresses)
         self._sites, self._weights = sites, Weights(image.prepare, ())
         self._weights.refresh()
         record = Loaded(

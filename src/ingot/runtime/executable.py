@@ -80,7 +80,7 @@ class Executable(Native):
         weights: Weights | None = None,
     ) -> None:
         self.image, self.variables, self.options = image, tuple(variables), options
-        self._library: Library = twin._library if twin else _link(image)
+        self._library: Library = twin._library if twin else _load(image)
         sources = tuple(variables[position] for position in image.prepared_from)
         self.weights: Weights = (
             weights
@@ -227,10 +227,10 @@ def _addressable(size: int) -> int:
     return size
 
 
-def _link(image: Image) -> Library:
+def _load(image: Image) -> Library:
     imports = {}
     if image.symbols:
         from ingot.runtime import custom_calls
 
         imports = {name: custom_calls.address_of(name) for name in image.symbols}
-    return Library(image.object_code, [image.entry, *filter(None, [image.measure])], imports)
+    return Library(image.code, imports)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ingot.hlo import ArrayType, Computation, Program, Value
     from ingot.hlo.sizes import Symbol
     from ingot.precision import Precision
+    from ingot.runtime.loader import Linked
 
 _MOST_COUNTERS = 16
 _counters: dict[tuple[bytes, str], Image] = {}
@@ -42,7 +43,7 @@ class Message(NamedTuple):
 class Image(NamedTuple):
     """See `Compiled` for most fields. Positions count the variables, not all the parameters."""
 
-    object_code: tuple[bytes, ...]
+    code: Linked
     entry: str
     measure: str
     has_result_sizes: bool
@@ -133,6 +134,7 @@ def _compile(
     meanwhile: Meanwhile = lambda *_: None,
 ) -> Image:
     from ingot.cpu.compiler import compile_program
+    from ingot.runtime.linker import link
 
     compiled = compile_program(
         program,
@@ -147,7 +149,7 @@ def _compile(
     computation = program.computation
     used = {at for at, x in enumerate(computation.parameters) if computation.users[x]}
     return Image(
-        (*compiled.parts, compiled.object_code),
+        link(*compiled.parts, compiled.object_code),
         compiled.entry,
         compiled.measure,
         program.has_result_sizes,

@@ -1,121 +1,87 @@
-"""Links object code into this process."""
+"""Maps linked code into this process."""
 
 from __future__ import annotations
 
 import ctypes
+import errno
 import mmap
-import operator
+import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Generic, TypeVar
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from ingot.background import Background
+from ingot.allocation import round_up
 from ingot.errors import Error
-from ingot.runtime import locks
-from ingot.runtime.cache import Cache
 
-Loaded = TypeVar("Loaded")
-_NO_CACHE = Cache(None)
+_LARGEST_PAGE = 64 << 10
 
-# A finaliser can run on any thread at any moment, so it only leaves the unloading for later.
-_unused: list[tuple[Any, Any]] = []
+_process = ctypes.CDLL(None, use_errno=True)
+_process.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+class Pointer(NamedTuple):
+    """An address that is known only once the code is loaded."""
+
+    place: int
+    symbol: str
+    """Empty for the start of the code itself."""
+    offset: int
+
+
+class Linked(NamedTuple):
+    """Code that runs at the start of any page. Places count from there."""
+
+    text: bytes
+    data: bytes
+    """Constants and pointers, which lie at `data_start`."""
+    exports: Mapping[str, int]
+    pointers: tuple[Pointer, ...]
+
+
+def data_start(text_bytes: int) -> int:
+    """Data has pages of its own, since a model chooses its bytes and they must never run."""
+    return round_up(text_bytes, _LARGEST_PAGE)
 
 
 class Library:
-    """Loaded code, whose addresses are valid while this object lives."""
+    """Loaded code, whose addresses are valid while this object lives.
 
-    def __init__(
-        self,
-        object_code: bytes | Sequence[bytes],
-        exports: Sequence[str],
-        imports: Mapping[str, int] | None = None,
-    ) -> None:
-        import llvmlite.binding as llvm
-
-        _require_executable_memory()
-        builder = llvm.JITLibraryBuilder().add_current_process()
-        for part in [object_code] if isinstance(object_code, bytes) else object_code:
-            builder.add_object_img(part)
-        for name in exports:
-            builder.export_symbol(name)
-        for name, address in (imports or {}).items():
-            builder.import_symbol(name, address)
-        with locks.compiling:
-            while _unused:
-                for resource in _unused.pop():
-                    resource.close()
-            llvm.initialize_native_target()
-            llvm.initialize_native_asmprinter()
-            # A linker never frees the tables of a library that it unloads, so each gets its own.
-            # JITLink keeps an object's sections together. The older linker maps each on its own,
-            # and aborts the process if two land too far apart for a relative address.
-            linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-            try:
-                tracker = builder.link(linker, "library")
-            except RuntimeError as error:
-                raise Error(f"cannot load the generated code: {error}") from None
-        self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
-        weakref.finalize(self, _unused.append, (tracker, linker)).atexit = False
-
-
-def _require_executable_memory() -> None:
-    """LLVM aborts the process if the system refuses to make what it has written executable."""
-    protect = ctypes.CDLL(None).mprotect
-    protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-    with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as page:
-        address = ctypes.addressof(ctypes.c_char.from_buffer(page))
-        if protect(address, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC):
-            raise Error(
-                "this process may not make memory executable, which generated code needs\n"
-                "hint: lift the rule, such as systemd's MemoryDenyWriteExecute=yes, or make a"
-                " shared library elsewhere with `ingot build --kind shared`"
-            )
-
-
-class Resident(Generic[Loaded]):
-    """Support code that a process loads once and for good, from the disk cache if that has it.
-
-    `builder` imports whatever is needed to make the object code, and gives what makes it.
+    A symbol that is not among the `imports` is the process's own, such as the C library's.
     """
 
-    def __init__(
-        self, name: str, builder: Callable[[], Callable[[], bytes]], load: Callable[[bytes], Loaded]
-    ) -> None:
-        self._name, self._builder, self._load = name, builder, load
-        self._building: Background[Callable[[], bytes], bytes] | None = None
-        self._object_code = b""
-        self._folders: set[Path | None] = set()
+    def __init__(self, code: Linked, imports: Mapping[str, int] | None = None) -> None:
+        start = data_start(len(code.text))
+        try:
+            pages = mmap.mmap(-1, start + len(code.data), flags=mmap.MAP_PRIVATE)
+        except OSError as error:
+            raise Error(f"cannot load the generated code: {error.strerror}") from None
+        base = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+        pages[: len(code.text)], pages[start:] = code.text, code.data
+        known = {**(imports or {}), "": base}
+        for place, symbol, offset in code.pointers:
+            address = known[symbol] if symbol in known else _address_in_process(symbol)
+            ctypes.c_void_p.from_address(base + place).value = address + offset
+        _protect(base, len(pages), mmap.PROT_READ)
+        _protect(base, len(code.text), mmap.PROT_READ | mmap.PROT_EXEC)
+        if sys.platform == "darwin":  # Linux does this when a page first becomes executable.
+            _process.sys_icache_invalidate(ctypes.c_void_p(base), ctypes.c_size_t(len(code.text)))
+        self.addresses = {name: base + place for name, place in code.exports.items()}
+        weakref.finalize(self, pages.close).atexit = False
 
-    def __call__(self, cache: Cache = _NO_CACHE) -> Loaded:
-        if cache.folder not in self._folders:
-            with locks.compiling:
-                stored = cache.get(self._name)
-                if not self._object_code:
-                    object_code = stored or self._build()
-                    self._loaded = self._load(object_code)
-                    self._object_code = object_code
-                    # Threads may be running this code until the very end of the process.
-                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._loaded))
-                if stored is None:
-                    cache.put(self._name, self._object_code)
-                self._folders |= {cache.folder, None}
-        return self._loaded
 
-    def _build(self) -> bytes:
-        return self._building.results()[0] if self._building else self._builder()()
+def _address_in_process(symbol: str) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.in_dll(_process, symbol))
+    except ValueError:
+        raise Error(f"cannot load the generated code: this process has no {symbol!r}") from None
 
-    @contextmanager
-    def loading(self, cache: Cache) -> Iterator[None]:
-        """Load it by the end of a block. If it must be built, another thread does so meanwhile."""
-        with locks.compiling, Background[Callable[[], bytes], bytes](operator.call) as building:
-            if not (self._object_code or self._building or cache.get(self._name)):
-                building.add([self._builder()])
-                self._building = building
-            try:
-                yield
-                self(cache)
-            finally:
-                if self._building is building:
-                    self._building = None
+
+def _protect(address: int, size: int, protection: int) -> None:
+    if _process.mprotect(address, size, protection):
+        if ctypes.get_errno() == errno.ENOMEM:
+            raise Error("there is not enough memory to load the generated code")
+        raise Error(
+            "this process may not make memory executable, which generated code needs\n"
+            "hint: lift the rule, such as systemd's MemoryDenyWriteExecute=yes, or make a"
+            " shared library elsewhere with `ingot build --kind shared`"
+        )

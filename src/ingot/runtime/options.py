@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ingot.cpu.abi import MOST_THREADS
-from ingot.cpu.target import Target, runnable_target
 from ingot.errors import Error
 from ingot.lazy import cached_property
 from ingot.precision import FLOAT32, Precision
 from ingot.quotas import usable_cpus
 from ingot.runtime.cache import Cache
+from ingot.runtime.host import cpu_signature
+
+if TYPE_CHECKING:
+    from ingot.cpu.target import Target
 
 
 class Options:
@@ -32,7 +36,10 @@ class Options:
 
     @cached_property
     def target(self) -> Target:
-        return runnable_target(self.cpu)
+        from ingot.cpu.target import runnable_target
+        from ingot.runtime.linker import linkable
+
+        return linkable(runnable_target(self.cpu))
 
     @cached_property
     def cache(self) -> Cache:
@@ -45,10 +52,21 @@ class Options:
     @property
     def key(self) -> str:
         """All that generated code depends on, as text."""
-        target = self.target
-        caches = target.level1_bytes, target.level2_bytes
-        machine = target.triple, target.cpu, sorted(target.features), caches
-        return repr((*machine, self.threads, self.precision))
+        return f"{self._target_key} {self.threads} {self.precision}"
+
+    @cached_property
+    def _target_key(self) -> str:
+        """Only LLVM knows the target, so the cache keeps its answer for each kind of CPU."""
+        signature = self.cache_dir and cpu_signature()
+        name = f"target {self.cpu} {signature}"
+        key: str | None = self.cache.get(name) if signature else None
+        if key is None:
+            target = self.target
+            caches = target.level1_bytes, target.level2_bytes
+            key = repr((target.triple, target.cpu, sorted(target.features), caches))
+            if signature:
+                self.cache.put(name, key)
+        return key
 
     def __reduce__(self) -> tuple[type[Options], tuple[object, ...]]:
         """Only what was asked for travels, so another machine fills in its own defaults."""

@@ -8,25 +8,27 @@ from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_void_p
 
 from ingot.errors import Error
-from ingot.runtime.loader import Library, Resident
+from ingot.runtime.loader import Library, Linked
+from ingot.runtime.resident import Resident
 
 
 class Pool:
-    def __init__(self, object_code: bytes) -> None:
-        self._library = Library(object_code, ["ingot_pool_create", "ingot_pool_after_fork"])
-        create, after_fork = self._library.addresses.values()
-        self.address: int = CFUNCTYPE(c_void_p)(create)()
+    def __init__(self, code: Linked) -> None:
+        self._library = Library(code)
+        addresses = self._library.addresses
+        self.address: int = CFUNCTYPE(c_void_p)(addresses["ingot_pool_create"])()
         if not self.address:
             raise Error("there is not enough memory for a thread pool")
-        forget_workers = CFUNCTYPE(None, c_void_p)(after_fork)
+        forget_workers = CFUNCTYPE(None, c_void_p)(addresses["ingot_pool_after_fork"])
         os.register_at_fork(after_in_child=lambda: forget_workers(self.address))
 
 
 def _builder() -> Callable[[], bytes]:
     from ingot.cpu.pool import compile_pool
     from ingot.cpu.target import baseline_target
+    from ingot.runtime.linker import linkable
 
-    return functools.partial(compile_pool, baseline_target())
+    return functools.partial(compile_pool, linkable(baseline_target()))
 
 
 shared_pool = Resident("pool", _builder, Pool)

@@ -20,6 +20,7 @@ from ingot.errors import Error
 from ingot.hlo.sizes import bind_symbols, bound_of, substitute
 from ingot.runtime import custom_calls, locks, memory
 from ingot.runtime.deferred import Deferred
+from ingot.runtime.linker import link
 from ingot.runtime.loader import Library
 from ingot.runtime.options import Options
 from ingot.runtime.pool import shared_pool
@@ -73,7 +74,7 @@ def profile(
             precision=options.precision,
         )
     imports = {name: custom_calls.address_of(name) for name in compiled.symbols}
-    library = Library(compiled.object_code, [compiled.entry], imports)
+    library = Library(link(compiled.object_code), imports)
     sources = [Variable(arrays[at]) for at in compiled.prepared_from]
     weights = Weights(Deferred(compiled.prepare), sources)
     weights.refresh()
@@ -120,7 +121,7 @@ def _seconds_per_tick(options: Options) -> float:
     code.return_(read_ticks(code))
     code.finish("ticks", is_exported=True)
     with locks.compiling:
-        library = Library(machine.object_code(code.module), ["ticks"])
+        library = Library(link(machine.object_code(code.module)))
     ticks = ctypes.CFUNCTYPE(ctypes.c_int64)(library.addresses["ticks"])
     first, start = ticks(), time.perf_counter()
     time.sleep(0.02)

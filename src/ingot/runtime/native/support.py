@@ -15,8 +15,9 @@ import numpy as np
 
 from ingot.errors import UnsupportedError
 from ingot.runtime import memory
-from ingot.runtime.loader import Library, Resident
+from ingot.runtime.loader import Library, Linked
 from ingot.runtime.native.records import Process, Retired
+from ingot.runtime.resident import Resident
 
 # Positions in NumPy's table of C functions, which never change.
 _NUMPY_FUNCTIONS = {"PyArray_NewCopy": 85, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
@@ -33,12 +34,12 @@ _type_slot = PYFUNCTYPE(c_void_p, py_object, ctypes.c_int)(("PyType_GetSlot", ct
 class Support:
     """The wrapper's functions, which `wrapper.py` describes."""
 
-    def __init__(self, object_code: bytes) -> None:
+    def __init__(self, code: Linked) -> None:
         self._process = Process(
             id(np.ndarray), id(memory.blocks), id(memory.new_block), id(Retired)
         )
         imports = {"process": ctypes.addressof(self._process), **_numpy_functions()}
-        self.library = Library(object_code, ["call", *_PARAMETERS], imports)
+        self.library = Library(code, imports)
         functions = {
             name: PYFUNCTYPE(py_object, *parameters)(self.library.addresses[name])
             for name, parameters in _PARAMETERS.items()
@@ -70,9 +71,10 @@ def _builder() -> Callable[[], bytes]:
     if "t" in sys.abiflags:
         raise UnsupportedError("ingot does not run on free-threaded Python")
     from ingot.cpu.target import baseline_target
+    from ingot.runtime.linker import linkable
     from ingot.runtime.native.wrapper import compile_wrapper
 
-    return functools.partial(compile_wrapper, baseline_target())
+    return functools.partial(compile_wrapper, linkable(baseline_target()))
 
 
 support = Resident("wrapper", _builder, Support)
