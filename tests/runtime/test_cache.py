@@ -62,7 +62,7 @@ def test_an_entry_with_any_byte_changed_or_cut_off_is_missing(cache):
 
 def test_a_change_to_ingot_itself_misses(cache, monkeypatch):
     cache.put("key", 1)
-    monkeypatch.setattr(caching, "_code_digest", lambda: "another version")
+    monkeypatch.setattr(caching, "code_digest", lambda _: "another version")
     assert cache.get("key") is None
 
 

@@ -6,7 +6,6 @@ import importlib.util
 import os
 import re
 import sys
-import tempfile
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,7 +26,7 @@ _EXPORT = (
     "if you trust it, load it with the Keras that wrote it, which for Keras 2 is tf_keras; then"
     " call model.export(folder), and give ingot that folder"
 )
-_STYLES = re.compile(r"\x1b\[\d+m")
+_STYLES = r"\x1b\[\d+m"
 
 
 def is_keras_file(path: object) -> bool:
@@ -58,6 +57,8 @@ def as_saved_model(
     if not is_keras_file(path):
         yield path
         return
+    import tempfile  # Slow to import.
+
     with tempfile.TemporaryDirectory(prefix="ingot-") as scratch:
         folder, key = Path(scratch, "export"), cache and _key(path)
         if cache and key and (contents := cache.get(key)):
@@ -114,7 +115,7 @@ def _export(path: Path, folder: Path) -> None:
 
 def _reason(error: BaseException) -> str:
     """The innermost complaint. Those around it each repeat the model's whole configuration."""
-    text = _STYLES.sub("", str(error)).rpartition("Exception encountered: ")[2]
+    text = re.sub(_STYLES, "", str(error)).rpartition("Exception encountered: ")[2]
     return textwrap.shorten(text.partition("Full object config")[0], 600) or type(error).__name__
 
 

@@ -8,8 +8,7 @@ they all become symbols. So a function compiles three times at most, unless its 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,20 +18,18 @@ if TYPE_CHECKING:
     from ingot.runtime.inputs import Input
 
 
-@dataclass
 class _Seen:
     """The calls that needed new code, among those with inputs of one type and rank."""
 
-    first: dict[Place, int]
-    largest: dict[Place, int]
-    varied: frozenset[Place] | None = None
-    """The places that the latest general code left open."""
-    fixed: set[Place] = field(default_factory=set)
-    """Those whose value translation has turned out to need."""
+    def __init__(self, first: dict[Place, int]) -> None:
+        self.first = self.largest = first
+        self.varied: frozenset[Place] | None = None
+        """The places that the latest general code left open."""
+        self.fixed: set[Place] = set()
+        """Those whose value translation has turned out to need."""
 
 
-@dataclass(frozen=True)
-class Opening:
+class Opening(NamedTuple):
     """The dimensions to make symbolic for one call."""
 
     sizes: Mapping[Place, int]
@@ -46,7 +43,7 @@ class Opening:
         """Code that is made for a size of 1 often serves no other, so larger ones come first."""
         if 1 in self.sizes.values():
             larger = {x: max(self.typical[x], 2) if n == 1 else n for x, n in self.sizes.items()}
-            yield replace(self, sizes=larger)
+            yield self._replace(sizes=larger)
         yield self
 
 
@@ -65,7 +62,7 @@ class OpenSizes:
             for axis, size in enumerate(array.shape)
             if self._is_open(position, axis)
         }
-        seen = self._seen.setdefault(_kind(arrays), _Seen(sizes, dict(sizes)))
+        seen = self._seen.setdefault(_kind(arrays), _Seen(sizes))
         seen.largest = {place: max(size, seen.largest[place]) for place, size in sizes.items()}
         is_first = seen.varied is None
         if asked is None and self.has_varied:

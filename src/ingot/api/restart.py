@@ -6,7 +6,6 @@ under the random lineage of that stored state, so they can never be paired with 
 
 from __future__ import annotations
 
-import glob
 import hashlib
 import os
 import sys
@@ -19,7 +18,7 @@ import numpy as np
 from ingot import progress
 from ingot.api.state import State
 from ingot.errors import Error
-from ingot.runtime.cache import digest
+from ingot.runtime.digests import digest
 from ingot.runtime.executable import Executable
 from ingot.runtime.image import Image
 from ingot.runtime.memory import address_of
@@ -85,7 +84,7 @@ def _are_unchanged(files_read: Mapping[str, tuple[str, bytes]]) -> bool:
     """Which files a model reads, such as vocabularies, is known only once it has been loaded."""
     try:
         return all(
-            (os.path.realpath(path), hashlib.sha256(_contents(Path(path))).digest()) == found
+            (os.path.realpath(path), _sha256(Path(path))) == found
             for path, found in files_read.items()
         )
     except (OSError, ValueError):
@@ -107,14 +106,15 @@ def describe_saved_model(path: str | os.PathLike[str]) -> str:
 
         file = find_saved_model(Path(path))
     folder = file.parent.absolute()
-    has_assets = any(folder.glob("assets*/*"))  # A model keeps their paths.
+    has_assets = any(x.is_dir() and os.listdir(x) for x in _starting_with("assets", folder))
     checkpoint = describe_checkpoint(folder / "variables" / "variables")
+    # A model keeps the paths of its assets.
     return digest(str(folder) * has_assets, describe_file(file), checkpoint)
 
 
 def describe_checkpoint(prefix: Path) -> str:
     parts = []
-    for path in sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}.*")):
+    for path in _starting_with(f"{prefix.name}.", prefix.parent):
         status = path.stat()  # The index has a checksum of every tensor.
         is_data = path.name.startswith(f"{prefix.name}.data-")
         parts.append(path.name)
@@ -122,14 +122,21 @@ def describe_checkpoint(prefix: Path) -> str:
     return digest(*parts)
 
 
+def _starting_with(start: str, folder: Path) -> list[Path]:
+    """A pattern would take longer to compile than the rest of a small model's key."""
+    names = sorted(os.listdir(folder)) if folder.is_dir() else []
+    return [folder / name for name in names if name.startswith(start)]
+
+
 def describe_file(path: Path) -> str:
-    return digest(_contents(path))
+    return _sha256(path).hex()
 
 
-def _contents(path: Path) -> bytes:
+def _sha256(path: Path) -> bytes:
     if not path.is_file() or path.stat().st_size > _MOST_HASHED_BYTES:
         raise ValueError("reading it might never end")
-    return path.read_bytes()
+    with path.open("rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _has_foreign_kernels() -> bool:

@@ -9,12 +9,9 @@ from __future__ import annotations
 import copyreg
 import errno
 import functools
-import hashlib
 import io
 import os
 import pickle
-import shutil
-import sys
 import time
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -22,11 +19,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 import numpy as np
 
 from ingot.runtime import cache_files, cache_packs
 from ingot.runtime.cache_packs import Place
+from ingot.runtime.digests import NOTE, code_digest, digest
 
 MOST_BYTES = 4 << 30
 _LARGE_ARRAY, _LEAST_PACK = 4 << 10, 256 << 10
@@ -36,29 +33,6 @@ _ABANDONED_SECONDS = 3600
 Reducers = Mapping[type, Callable[[Any], Any]]
 
 _reported: set[Path] = set()
-
-
-def digest(*parts: bytes | str) -> str:
-    summary = hashlib.sha256()
-    for part in parts:
-        data = part.encode(errors="surrogateescape") if isinstance(part, str) else part
-        summary.update(b"%d:" % len(data))
-        summary.update(data)
-    return summary.hexdigest()
-
-
-@functools.cache
-def _code_digest() -> str:
-    """Covers everything besides the model that decides what code is generated."""
-    sources = []
-    for folder, children, names in os.walk(Path(__file__).parents[1]):
-        children[:] = sorted(set(children) - {"__pycache__"})
-        for name in sorted(name for name in names if name.endswith(".py")):
-            with open(
-                f"{folder}/{name}", "rb", buffering=0
-            ) as file:  # Paths would treble the time.
-                sources.append(file.read())
-    return digest(sys.version, os.uname().machine, np.__version__, llvmlite.__version__, *sources)
 
 
 class Cache:
@@ -131,19 +105,21 @@ class Cache:
         # Listing the folder is slow, so only a random few of the small entries do it.
         if os.urandom(1)[0] / 256 < max(1 / 16, 64 * size / self.most_bytes):
             self._shrink_to(self.most_bytes - size, kept)
-        if size > shutil.disk_usage(folder).free:
+        disk = os.statvfs(folder)
+        if size > disk.f_bavail * disk.f_frsize:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         for file, pieces in files.items():
             cache_files.write_atomically(folder / file, pieces)
         return True
 
     def entries(self) -> list[tuple[Path, os.stat_result]]:
-        """Every file, from the least recently used."""
+        """Every entry and pack, from the least recently used."""
         found = []
         with suppress(OSError):
             for path in self.folder.iterdir() if self.folder and self._is_private() else ():
                 with suppress(FileNotFoundError):
-                    found.append((path, path.stat()))
+                    if path.name != NOTE:
+                        found.append((path, path.stat()))
         return sorted(found, key=lambda entry: entry[1].st_mtime_ns)
 
     def clear(self) -> None:
@@ -181,7 +157,7 @@ class Cache:
     def _path(self, key: str) -> Path | None:
         if self.folder is None or not self._is_private():
             return None
-        return self.folder / digest(_code_digest(), key)
+        return self.folder / digest(code_digest(self.folder), key)
 
 
 def _pickled(value: Any, reducers: Reducers) -> tuple[bytes, list[np.ndarray]]:

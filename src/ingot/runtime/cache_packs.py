@@ -33,19 +33,24 @@ _read_only: weakref.WeakValueDictionary[Path, np.ndarray] = weakref.WeakValueDic
 
 def load(folder: Path, wanted: Sequence[tuple[Place, bool]]) -> list[np.ndarray] | None:
     """The arrays at some places, each read-only or else private. None if one is damaged."""
-    private = functools.cache(cache_files.contents)
-    arrays, taken = [], set()
+    private = functools.cache(lambda pack: cache_files.contents(folder / pack))
+    shared = functools.cache(lambda pack: _shared(folder / pack))
+    arrays, taken, resident = [], set(), 0
     for place, is_read_only in wanted:
-        array = place.extent.within((_shared if is_read_only else private)(folder / place.pack))
-        pieces = [array] if is_read_only else _in_passing(array)  # Most variables go unread.
+        array = place.extent.within((shared if is_read_only else private)(place.pack))
+        pieces = [array] if is_read_only or len(array) < _PIECE_BYTES else _in_passing(array)
         if (len(array), cache_files.checksum_of(pieces)) != place.extent[1:]:
             return None
         if not is_read_only:
             array = memory.aligned_copy(array) if place in taken else array  # Equals may part ways.
             taken.add(place)
+            resident += len(array)
+            if resident >= _PIECE_BYTES:  # Most variables go unread.
+                memory.release(private(place.pack))
+                resident = 0
         arrays.append(array)
-    for pack in {place.pack for place in taken}:  # The pages where pieces meet are left.
-        memory.release(private(folder / pack))
+    for pack in {place.pack for place in taken}:
+        memory.release(private(pack))
     return arrays
 
 
