@@ -248,3 +248,18 @@ def test_more_shapes_store_and_map_no_more_weights(tmp_path):
     assert serve(96, 192, 384)[0] < size + matrix.nbytes
     assert serve(96, 192, 384)[1] == 1
     assert serve(96, 288)[1] == 1  # One is read back, and the other compiled.
+
+
+def test_a_checkpoint_whose_prefix_is_a_folder_is_known_by_its_contents(tmp_path):
+    import tensorflow as tf
+
+    graph = (
+        b'node { name: "v" op: "VariableV2" attr { key: "dtype" value { type: DT_FLOAT } }'
+        b' attr { key: "shape" value { shape {} } } }'
+    )
+    prefix = f"{tmp_path}/weights/"
+    for value in 2.0, 5.0:
+        tf.raw_ops.SaveV2(prefix=prefix, tensor_names=["v"], shape_and_slices=[""], tensors=[value])
+        assert ingot.load_graph(graph, [], ["v"], checkpoint=prefix, cache_dir=tmp_path)() == (
+            value,
+        )

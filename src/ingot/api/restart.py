@@ -114,9 +114,11 @@ def describe_saved_model(path: str | os.PathLike[str]) -> str:
 
 def describe_checkpoint(prefix: Path) -> str:
     parts = []
-    for path in _starting_with(f"{prefix.name}.", prefix.parent):
+    # A `Path` drops the slash of a prefix such as `weights/`, whose index is `weights/.index`.
+    files = _starting_with(f"{prefix.name}.", prefix.parent)
+    for path in files + _starting_with(".index", prefix) + _starting_with(".data-", prefix):
         status = path.stat()  # The index has a checksum of every tensor.
-        is_data = path.name.startswith(f"{prefix.name}.data-")
+        is_data = path.name.startswith((f"{prefix.name}.data-", ".data-"))
         parts.append(path.name)
         parts.append(f"{status.st_size} {status.st_mtime_ns}" if is_data else describe_file(path))
     return digest(*parts)
