@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from ingot.runtime import locks
 from ingot.runtime.deferred import Deferred
 from ingot.runtime.options import Options
+from ingot.runtime.pool import shared_pool
 from ingot.runtime.recent import with_latest
 
 if TYPE_CHECKING:
@@ -90,7 +92,9 @@ def image_of(
         key += f" {_kept_ops(program.computation, options.precision)}"
     image: Image | None = options.cache.get(key)
     if image is None:
-        with locks.compiling:
+        # Most code needs the pool, which costs little to build while Python imports and plans.
+        pool = shared_pool.loading(options.cache) if options.threads > 1 else nullcontext()
+        with locks.compiling, pool:
             rest, counting = split_counters(program)
             sequel = counter_image(counting, first, options) if counting else None
             image = _compile(rest, first, options, sequel, example, meanwhile)
