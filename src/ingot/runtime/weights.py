@@ -24,6 +24,7 @@ _SHARED_FROM = 16 << 10
 _THREADED_FROM = 4 << 20
 _MOST_THREADS = 4
 """Each thread holds one weight twice, and more would only wait for the GIL."""
+_DOMINANT_SHARE = 1 / 4
 
 _shared: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
 """Large weights by how they were made. Code for other shapes mostly packs them in the same way."""
@@ -107,8 +108,12 @@ class Weights:
             return dense
 
         helpers = min(self._threads, _MOST_THREADS) - 1 if size >= _THREADED_FROM else 0
+        groups = _by_largest_source(missing)
+        # One that dwarfs the rest is done first, so that its temporaries never lie beside them.
+        if groups and sum(x.array_type.nbytes for x in groups[0]) > size * _DOMINANT_SHARE:
+            arrays.update(make(groups.pop(0)))
         with Background(make, helpers) as made:
-            made.add(_by_largest_source(missing))
+            made.add(groups)
             for results in made.results():
                 arrays.update(results)
         return [arrays[value] for value in values]
