@@ -1,5 +1,6 @@
 import ctypes
 import mmap
+import subprocess
 import sys
 from pathlib import Path
 
@@ -100,3 +101,24 @@ def test_a_ban_on_executable_memory_is_an_error():
     if not in_child(ban):
         pytest.skip("the kernel has no such ban")
     assert in_child(is_refused)
+
+
+CALLED_LAST = """
+import ctypes
+from ingot.codegen.llvm.code import Code, Module
+from ingot.codegen.llvm.machine import object_code
+from ingot.cpu.target import baseline_target
+from ingot.runtime.linker import link
+from ingot.runtime.loader import Library
+
+code = Code(Module(baseline_target()), [None])
+code.run("puts", code.literal(code.module.data(b"called\\0"), None))
+code.finish("last", is_exported=True)
+library = Library(link(object_code(code.module)))
+ctypes.CDLL(None)["__cxa_atexit"](ctypes.c_void_p(library.addresses["last"]), None, None)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_code_outlasts_the_interpreter_since_other_threads_may_be_running_it():
+    assert subprocess.check_output([sys.executable, "-c", CALLED_LAST]) == b"called\n"

@@ -8,15 +8,21 @@ import mmap
 import sys
 import weakref
 from collections.abc import Mapping
+from ctypes import c_int, c_int64, c_size_t, c_void_p
 from typing import NamedTuple
 
 from ingot.allocation import round_up
 from ingot.errors import Error
 
 _LARGEST_PAGE = 64 << 10
+_MAP_FAILED = c_void_p(-1).value
+_NO_MEMORY = "there is not enough memory to load the generated code"
 
 _process = ctypes.CDLL(None, use_errno=True)
-_process.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_process.mmap.argtypes = c_void_p, c_size_t, c_int, c_int, c_int, c_int64
+_process.mmap.restype = c_void_p
+_process.mprotect.argtypes = c_void_p, c_size_t, c_int
+_process.munmap.argtypes = c_void_p, c_size_t
 
 
 class Pointer(NamedTuple):
@@ -51,22 +57,29 @@ class Library:
 
     def __init__(self, code: Linked, imports: Mapping[str, int] | None = None) -> None:
         start = data_start(len(code.text))
-        try:
-            pages = mmap.mmap(-1, start + len(code.data), flags=mmap.MAP_PRIVATE)
-        except OSError as error:
-            raise Error(f"cannot load the generated code: {error.strerror}") from None
-        base = ctypes.addressof(ctypes.c_char.from_buffer(pages))
-        pages[: len(code.text)], pages[start:] = code.text, code.data
+        size = start + len(code.data)
+        base = _map(size)
+        weakref.finalize(self, _process.munmap, base, size).atexit = False
+        ctypes.memmove(base, code.text, len(code.text))
+        ctypes.memmove(base + start, code.data, len(code.data))
         known = {**(imports or {}), "": base}
         for place, symbol, offset in code.pointers:
             address = known[symbol] if symbol in known else _address_in_process(symbol)
-            ctypes.c_void_p.from_address(base + place).value = address + offset
-        _protect(base, len(pages), mmap.PROT_READ)
+            c_void_p.from_address(base + place).value = address + offset
+        _protect(base, size, mmap.PROT_READ)
         _protect(base, len(code.text), mmap.PROT_READ | mmap.PROT_EXEC)
         if sys.platform == "darwin":  # Linux does this when a page first becomes executable.
-            _process.sys_icache_invalidate(ctypes.c_void_p(base), ctypes.c_size_t(len(code.text)))
+            _process.sys_icache_invalidate(c_void_p(base), c_size_t(len(code.text)))
         self.addresses = {name: base + place for name, place in code.exports.items()}
-        weakref.finalize(self, pages.close).atexit = False
+
+
+def _map(size: int) -> int:
+    """Python's own mappings end with the interpreter, when other threads may be running code."""
+    protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    address: int = _process.mmap(None, size, protection, flags, -1, 0)
+    if address == _MAP_FAILED:
+        raise Error(_NO_MEMORY)
+    return address
 
 
 def _address_in_process(symbol: str) -> int:
@@ -79,7 +92,7 @@ def _address_in_process(symbol: str) -> int:
 def _protect(address: int, size: int, protection: int) -> None:
     if _process.mprotect(address, size, protection):
         if ctypes.get_errno() == errno.ENOMEM:
-            raise Error("there is not enough memory to load the generated code")
+            raise Error(_NO_MEMORY)
         raise Error(
             "this process may not make memory executable, which generated code needs\n"
             "hint: lift the rule, such as systemd's MemoryDenyWriteExecute=yes, or make a"
