@@ -23,6 +23,7 @@ from ingot.runtime.executable import Executable
 from ingot.runtime.function import MOST_SPECIALISATIONS, Function, Input, Place, Specialisation
 from ingot.runtime.image import VARIES, ArraySpec
 from ingot.runtime.variants import executable_for
+from ingot.stack import with_room_for_frames
 
 if TYPE_CHECKING:
     from ingot.api.generalising import History, Signature
@@ -95,6 +96,7 @@ class Entry:
             return self._stored(arrays, places) or self._new(arrays, opening)
 
     @progress.phase("translating")
+    @with_room_for_frames
     def _new(self, arrays: Sequence[np.ndarray], opening: Opening) -> Specialisation:
         from ingot.api.generalising import Signature
 

@@ -14,6 +14,7 @@ from ingot.runtime.deferred import Deferred
 from ingot.runtime.options import Options
 from ingot.runtime.pool import shared_pool
 from ingot.runtime.recent import with_latest
+from ingot.stack import with_room_for_frames
 
 if TYPE_CHECKING:
     from ingot.hlo import ArrayType, Computation, Program, Value
@@ -129,6 +130,7 @@ def counter_image(counting: Program, first: int, options: Options) -> Image:
     return image
 
 
+@with_room_for_frames
 def _compile(
     program: Program,
     first: int,
