@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,12 +12,15 @@ import numpy as np
 from ingot.runtime import locks
 from ingot.runtime.deferred import Deferred
 from ingot.runtime.options import Options
+from ingot.runtime.pool import shared_pool
 from ingot.runtime.recent import with_latest
+from ingot.stack import with_room_for_frames
 
 if TYPE_CHECKING:
     from ingot.hlo import ArrayType, Computation, Program, Value
     from ingot.hlo.sizes import Symbol
     from ingot.precision import Precision
+    from ingot.runtime.loader import Linked
 
 _MOST_COUNTERS = 16
 _counters: dict[tuple[bytes, str], Image] = {}
@@ -42,7 +46,7 @@ class Message(NamedTuple):
 class Image(NamedTuple):
     """See `Compiled` for most fields. Positions count the variables, not all the parameters."""
 
-    object_code: tuple[bytes, ...]
+    code: Linked
     entry: str
     measure: str
     has_result_sizes: bool
@@ -89,7 +93,9 @@ def image_of(
         key += f" {_kept_ops(program.computation, options.precision)}"
     image: Image | None = options.cache.get(key)
     if image is None:
-        with locks.compiling:
+        # Most code needs the pool, which costs little to build while Python imports and plans.
+        pool = shared_pool.loading(options.cache) if options.threads > 1 else nullcontext()
+        with locks.compiling, pool:
             rest, counting = split_counters(program)
             sequel = counter_image(counting, first, options) if counting else None
             image = _compile(rest, first, options, sequel, example, meanwhile)
@@ -124,6 +130,7 @@ def counter_image(counting: Program, first: int, options: Options) -> Image:
     return image
 
 
+@with_room_for_frames
 def _compile(
     program: Program,
     first: int,
@@ -133,6 +140,7 @@ def _compile(
     meanwhile: Meanwhile = lambda *_: None,
 ) -> Image:
     from ingot.cpu.compiler import compile_program
+    from ingot.runtime.linker import link
 
     compiled = compile_program(
         program,
@@ -147,7 +155,7 @@ def _compile(
     computation = program.computation
     used = {at for at, x in enumerate(computation.parameters) if computation.users[x]}
     return Image(
-        (*compiled.parts, compiled.object_code),
+        link(*compiled.parts, compiled.object_code),
         compiled.entry,
         compiled.measure,
         program.has_result_sizes,
