@@ -18,7 +18,7 @@ from ingot.api.variables import Variables
 from ingot.errors import Error
 from ingot.precision import Precision
 from ingot.runtime import locks
-from ingot.runtime.cache import digest
+from ingot.runtime.digests import digest
 from ingot.runtime.function import Input
 from ingot.runtime.inputs import as_array
 from ingot.runtime.options import Options

@@ -50,11 +50,7 @@ class Row:
 
     @property
     def bytes_a_second(self) -> float:
-        """A kernel that slices or gathers is not credited with the whole of a larger array."""
-        site = self.site
-        most = max([site.flops, *(type.size for type in site.outputs)])
-        read = sum(min(type.size, most) * type.dtype.itemsize for type in site.inputs)
-        return (read + self.written_bytes) * site.runs / self.seconds if self.seconds else 0
+        return self.site.traffic * self.site.runs / self.seconds if self.seconds else 0
 
     @property
     def rate(self) -> str:

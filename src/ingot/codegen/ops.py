@@ -12,6 +12,9 @@ from ingot.hlo import ArrayType, Computation, TupleType, Type, Value, Window, op
 from ingot.hlo.interpreter import value_of_size
 from ingot.hlo.sizes import Size, ceil_divide, is_static
 
+_COLUMNS_AT_ONCE = 4096
+"""For more, BLAS would wake its threads, which then spin on the cores that LLVM needs."""
+
 
 class Patches(Value):
     """What an unpadded window sees: its positions along each dimension, and then its taps."""
@@ -142,7 +145,11 @@ class Mix(Value):
     def evaluate(self, *operands: np.ndarray) -> np.ndarray:
         matrix, shape = np.array(self.matrix, self.dtype.numpy), self.operand.shape
         columns = operands[0].reshape(-1, shape[self.axis], int(np.prod(shape[self.axis + 1 :])))
-        return (matrix @ columns).reshape(self.shape)
+        result = np.empty((len(columns), len(matrix), columns.shape[2]), matrix.dtype)
+        for start in range(0, columns.shape[2], _COLUMNS_AT_ONCE):
+            part = slice(start, start + _COLUMNS_AT_ONCE)
+            np.matmul(matrix, columns[..., part], out=result[..., part])
+        return result.reshape(self.shape)
 
 
 class Cut(NamedTuple):

@@ -38,7 +38,7 @@ share of every run. The pool's own threads must flush denormals too.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ingot.allocation import ALIGNMENT as ALIGNMENT
 from ingot.allocation import round_up as round_up
@@ -54,10 +54,11 @@ MOST_THREADS = 1023
 STATUS_CANCEL_OFFSET = 0
 STATUS_VALUES_OFFSET = 8
 STATUS_BYTES = 72
+COUNTERS = 4
+"""For each kernel of a timed build: its ticks, runs, flops and traffic."""
 
 
-@dataclass(frozen=True)
-class CheckSite:
+class CheckSite(NamedTuple):
     """A check's message is `texts`, with values of `dtypes` between them."""
 
     texts: tuple[str, ...]
@@ -67,7 +68,7 @@ class CheckSite:
 
 @dataclass
 class KernelSite:
-    """One kernel of a timed build, whose ticks and runs go to two int64s after the status."""
+    """One kernel of a timed build, whose `COUNTERS` int64s follow the status."""
 
     kind: str
     origins: tuple[str, ...]
@@ -76,7 +77,9 @@ class KernelSite:
     inputs: tuple[ArrayType, ...]
     outputs: tuple[ArrayType, ...]
     flops: int
-    """For one run."""
+    """For one run: a guess, until a profile has counted."""
+    traffic: int
+    """The same for the bytes that it reads and writes."""
     runs: float
     """How many times it runs in a call: a guess, until a profile has counted."""
     is_inside_a_task: bool
@@ -89,8 +92,7 @@ class KernelSite:
     """The kernels whose results it reads, by number."""
 
 
-@dataclass(frozen=True)
-class Compiled:
+class Compiled(NamedTuple):
     object_code: bytes
     entry: str
     """The entry point's symbol, which with `measure` is all that the object defines globally."""

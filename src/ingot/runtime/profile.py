@@ -85,7 +85,7 @@ def profile(
     groups.append(weights.arrays)
     tables = [(ctypes.c_void_p * len(group))(*map(memory.address_of, group)) for group in groups]
     workspace = memory.allocate(most(compiled.workspace_bytes), is_hot=True)
-    status = np.zeros(abi.STATUS_BYTES // 8 + 2 * (len(compiled.kernels) + 1), np.int64)
+    status = np.zeros(abi.STATUS_BYTES // 8 + abi.COUNTERS * (len(compiled.kernels) + 1), np.int64)
     rest = (
         memory.address_of(workspace),
         pool or shared_pool(options.cache).address,
@@ -102,17 +102,18 @@ def profile(
                 "a check failed on these inputs: " + "...".join(compiled.checks[outcome - 1].texts)
             )
         runs.append(counters.copy())
-    *counted, (whole, _) = np.median(runs, axis=0).reshape(-1, 2)
+    *counted, (whole, *_) = np.median(runs, axis=0).reshape(-1, abi.COUNTERS)
     tick = _seconds_per_tick(options)
 
     def sized(types: Sequence[hlo.ArrayType]) -> tuple[hlo.ArrayType, ...]:
         return tuple(replace(x, shape=tuple(map(most, x.shape))) for x in types)
 
     sites = [replace(x, inputs=sized(x.inputs), outputs=sized(x.outputs)) for x in compiled.kernels]
-    kernels = [
-        (replace(site, runs=float(count)), float(ticks * tick))
-        for site, (ticks, count) in zip(sites, counted)
-    ]
+    kernels = []
+    for site, (ticks, count, *work) in zip(sites, counted):
+        flops, traffic = (int(x / max(count, 1)) for x in work)
+        site = replace(site, runs=float(count), flops=flops, traffic=traffic)
+        kernels.append((site, float(ticks * tick)))
     return Profile(float(whole * tick), kernels, len(workspace), modules[0], compiled.plan)
 
 

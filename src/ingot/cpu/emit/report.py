@@ -11,10 +11,10 @@ from ingot.codegen.kernels.kernel import Kernel
 from ingot.codegen.llvm.code import Code
 from ingot.codegen.llvm.register import Register
 from ingot.codegen.ops import Tiled
-from ingot.cpu.abi import STATUS_BYTES, KernelSite
+from ingot.cpu.abi import COUNTERS, STATUS_BYTES, KernelSite
 from ingot.cpu.emit.frame import Frame, Unit
 from ingot.hlo import Computation, Value, ops, post_order, s64
-from ingot.hlo.sizes import hint
+from ingot.hlo.sizes import Size, greatest, hint, least
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def timed(frame: Frame, kernel: Kernel) -> Iterator[None]:
         site.sources = tuple(sorted(_makers(unit, kernel.inputs)))
         if shared := frame.plan.steps[kernel].shared:
             site.kind, site.loops = shared.nest.kind, str(shared.nest)
-        with counting_ticks(frame.code, frame.status, lambda: number):
+        with counting_ticks(frame.code, frame.status, lambda: number, _work(kernel)):
             yield
         symbol = site.symbol
         unit.makers |= dict.fromkeys([*kernel.roots, *kernel.outputs], frozenset([number]))
@@ -56,17 +56,26 @@ def _makers(unit: Unit, values: Iterable[Value]) -> frozenset[int]:
     return frozenset().union(*(unit.makers.get(op, ()) for op in reached))
 
 
+def _work(kernel: Kernel) -> tuple[Size, Size]:
+    """Its flops and bytes. One that slices or gathers is not credited with a whole larger array."""
+    flops = sum(op.inputs[0].size for op in kernel.reductions)
+    flops += sum(op.size for op in kernel.members if isinstance(op, ops.Elementwise))
+    most = greatest(flops, *(x.size for x in kernel.outputs))
+    read = sum(least(x.size, most) * x.dtype.itemsize for x in kernel.inputs)
+    return flops, read + sum(x.array_type.nbytes for x in kernel.outputs)
+
+
 def _describe(kernel: Kernel, runs: float, is_inside_a_task: bool) -> KernelSite:
     members = [kernel.op, *kernel.members]
-    sums = sum(op.inputs[0].size for op in kernel.reductions)
-    flops = sums + sum(op.size for op in kernel.members if isinstance(op, ops.Elementwise))
+    flops, traffic = map(hint, _work(kernel))
     return KernelSite(
         kind=kernel.op.name,
         origins=tuple(dict.fromkeys(op.origin for op in members if op.origin)),
         ops=_listing(set(members)),
         inputs=tuple(array.array_type for array in kernel.inputs),
         outputs=tuple(array.array_type for array in kernel.outputs),
-        flops=hint(flops),
+        flops=flops,
+        traffic=traffic,
         runs=runs,
         is_inside_a_task=is_inside_a_task,
     )
@@ -105,10 +114,13 @@ def read_ticks(code: Code) -> Register:
 
 
 @contextmanager
-def counting_ticks(code: Code, status: Register, counter: Callable[[], int]) -> Iterator[None]:
-    """Count a block's ticks and runs in one of the pairs of counters that follow the status."""
+def counting_ticks(
+    code: Code, status: Register, number: Callable[[], int], work: tuple[Size, Size] = (0, 0)
+) -> Iterator[None]:
+    """Add a run of a block to one of the groups of counters that follow the status."""
     start = read_ticks(code)
     yield
-    for slot, amount in enumerate([read_ticks(code) - start, code.constant(1, s64)]):
-        address = code.offset(status, STATUS_BYTES + 8 * (2 * counter() + slot))
+    amounts = [read_ticks(code) - start, *(code.constant(x, s64) for x in (1, *work))]
+    for slot, amount in enumerate(amounts, COUNTERS * number()):
+        address = code.offset(status, STATUS_BYTES + 8 * slot)
         code.effect(f"atomicrmw add {address}, {amount} monotonic", s64)

@@ -129,7 +129,7 @@ def pad_array(array: np.ndarray, fill: object, padding: Padding) -> np.ndarray:
     if not any(map(any, padding)):
         return array
     shape = [padded_size(size, *amounts) for size, amounts in zip(array.shape, padding)]
-    result = np.full([max(size, 0) for size in shape], fill, array.dtype)
+    result = np.full_like(array, fill, shape=[max(size, 0) for size in shape])
     sources, targets = [], []
     for size, total, (low, _, interior) in zip(array.shape, shape, padding):
         step = interior + 1
