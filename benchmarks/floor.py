@@ -29,6 +29,12 @@ def peaks():
     return flops, 4 * 768 * 2**17 / product_seconds(1, 768, 2**17)
 
 
+def is_product(site):
+    """That of one row is planned as a reduction."""
+    has_products = any(" multiply(broadcast" in op for op in site.ops)
+    return site.kind == "contraction" or (site.kind == "reduction" and has_products)
+
+
 def is_streamed(row):
     """Whether an operand is large enough to come from memory."""
     return not row.site.is_inside_a_task and row.read_bytes > 500_000
@@ -48,7 +54,7 @@ def main():
         row.seconds
         * max(row.flops_a_second / flops, is_streamed(row) * row.bytes_a_second / bandwidth)
         for row in rows
-        if row.site.kind != "loop" and any(" multiply(broadcast" in op for op in row.site.ops)
+        if is_product(row.site)
     )
     print(f"{flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s")
     print(f"{seconds * 1e3:.2f} ms, with a floor of {floor * 1e3:.2f}: {floor / seconds:.0%}")
