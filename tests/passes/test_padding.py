@@ -1,11 +1,14 @@
+import jax
 import numpy as np
 import pytest
 from encoders import MASKINGS, NORMS, POOLINGS, Encoder, encoder_weights, padded_batch
-from rewritten import compiled_for
+from rewritten import compiled_for, names
 
 import ingot
+import ingot.jax
 from ingot import hlo
 from ingot.hlo.ops import sizes
+from ingot.passes import pipeline
 from ingot.passes.padding import skip_padding
 from ingot.passes.pipeline import simplified
 
@@ -147,3 +150,27 @@ def test_no_square_is_stored_but_a_byte_of_mask_for_each_sequence(masking, bytes
     encoder = Encoder(masking=MASKINGS[masking])
     short, long = (compiled_for(encoder.traced((2, n))).workspace_bytes for n in (2048, 8192))
     assert long < 4.1 * short + bytes_a_pair * 2 * 8192**2
+
+
+def test_a_model_written_in_jax_skips_its_padding(monkeypatch):
+    w, skipped = encoder_weights(), []
+
+    def encode(ids, mask):
+        x = jax.numpy.take(w["table"], ids, 0)
+        for n in range(2):
+            x = x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6)
+            q, k, v = ((x @ w[f"{name}{n}"]).reshape(*ids.shape, 4, 8) for name in "qkv")
+            context = jax.nn.dot_product_attention(q, k, v, mask=mask[:, None, None] > 0)
+            x += jax.nn.gelu(context.reshape(x.shape) @ w[f"o{n}"])
+        return (x * mask[..., None]).sum(1)
+
+    def record(*arguments):
+        skipped.append(skip_padding(*arguments))
+        return skipped[-1]
+
+    monkeypatch.setattr(pipeline, "skip_padding", record)
+    monkeypatch.setenv("INGOT_CACHE_DIR", "")
+    batch = padded_batch(LENGTHS)
+    got = ingot.jax.jit(encode)(*batch)
+    np.testing.assert_allclose(got, jax.jit(encode)(*batch), atol=1e-3)
+    assert "while" in names(skipped[0])

@@ -46,6 +46,8 @@ def has_bound(op: Value, weights: Invariants) -> bool:
         is_known = op.rhs in weights and is_static(*op.rhs.shape) and op.lhs.dtype is f32
     elif isinstance(op, ops.Reduce):
         is_known = is_reduction_by(op, ops.Add) and is_static(_term_count(op))
+    elif isinstance(op, ops.Select):  # JAX fills in NaN for a bad index, which is better measured.
+        is_known = op.dtype is f32 and math.isfinite(number_in(op.on_false) or 0)
     else:
         is_known = isinstance(op, (*_CHOOSING, *_SATURATING, *_ARITHMETIC))
     return (is_known and op.dtype is f32) or (isinstance(op, ops.Compare) and op.lhs.dtype is f32)

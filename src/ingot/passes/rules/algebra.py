@@ -46,6 +46,10 @@ def identity_element(op: ops.Binary) -> Value | None:
             return op.lhs
         case ops.Add(), 0 if not op.dtype.is_float:  # Adding 0 would change the sign of -0.
             return op.lhs
+        case ops.Maximum(), float() if number == -math.inf:
+            return op.lhs
+        case ops.Minimum(), float() if number == math.inf:
+            return op.lhs
         case ops.And(), 1 if op.dtype is hlo.pred:
             return op.lhs
     return None
