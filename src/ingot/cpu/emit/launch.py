@@ -53,7 +53,7 @@ def _share_out(frame: Frame, nest: Nest) -> None:
     wanted = code.constant(nest.wanted_tasks, s64)
     for number, (loop, share) in enumerate(nest.shares.items(), 1):
         assert isinstance(share, Symbolic) and share.symbol
-        iterations = code.constant(loop.iterations, s64)
+        iterations = code.constant(nest.most_parts[loop], s64)
         count = code.minimum(iterations, wanted)
         if number < len(nest.shares):
             is_uneven = (wanted > 1) & (iterations < 4 * threads) & (iterations % threads).ne(0)

@@ -33,6 +33,7 @@ from ingot.hlo.sizes import (
 
 _FAR = 256
 _LARGE_SHARED_OPERAND = 64 << 10
+_ROWS_DOMINATE = 2
 _RUN_TIME_SHARES: list[Size] = [Symbol(f"share{number}", 1, 2, MOST).size for number in range(3)]
 
 
@@ -47,6 +48,8 @@ class Nest:
 
     Where sizes vary, these are symbols, which `emit/launch.py` sets from `wanted_tasks`.
     """
+    most_parts: dict[Loop, Size]
+    """The most that each of those symbols may be."""
     cycles: Size
     lookaheads: tuple[Lookahead, ...]
     wanted_tasks: Size
@@ -104,10 +107,12 @@ def plan_nest(
     shared = [loop for loop in shared if loop.iterations != 1] or shared
     moving = cycles_to_move(traffic, shared[0].axis, spans, costs) if shared else 0
     work = scaled(cycles, math.prod(varying))
+    most_parts: dict[Loop, Size] = {}
     if varying:
         if traffic.is_contraction:  # However few the rows, all the weights are read.
             work = greatest(work, int(memory_cycles(actual.estimated(lambda _: 1), tile, costs)))
-        shared = _for_any_size(shared, traffic, threads)
+        most_parts = _for_any_size(shared, traffic, threads)
+        shared = [*most_parts]
         tasks = task_count(work - int(2 * moving), threads, costs) if shared else 1
     else:
         is_shared = task_count(cycles - 2 * moving, threads, costs) > 1
@@ -124,7 +129,7 @@ def plan_nest(
         shares = share_out([loop.iterations for loop in shared], tasks, threads)
         cut = {loop: count for loop, count in zip(shared, shares) if count > 1}
     fetched = tuple(lookaheads(actual, tile, parallel, reduced))
-    return Nest(actual, tile, parallel, reduced, cut, work, fetched, tasks, threads, costs)
+    return Nest(actual, tile, parallel, reduced, cut, most_parts, work, fetched, tasks, threads, costs)
 
 
 def _planned_size(axis: Axis) -> int:
@@ -135,17 +140,26 @@ def _planned_size(axis: Axis) -> int:
     return 160 if axis.is_reduced and hint(axis.size) < 160 else 6720
 
 
-def _for_any_size(shared: Sequence[Loop], traffic: Traffic, threads: int) -> list[Loop]:
-    """The loops to share out. Large weights are split, since the rows may turn out to be few."""
-    weights = (x for x in traffic.reduced_loads if is_static(x.array.size))
-    large = {axis for x in weights if x.footprint >= _LARGE_SHARED_OPERAND for axis in x.axes}
+def _for_any_size(shared: Sequence[Loop], traffic: Traffic, threads: int) -> dict[Loop, Size]:
+    """The loops to share out, each with the most parts that it may be cut into.
+
+    Large weights are split first, unless the rows turn out to be much larger still.
+    """
+    loads = traffic.reduced_loads if traffic.is_contraction else []
+    weights = [x for x in loads if is_static(x.array.size) and x.footprint >= _LARGE_SHARED_OPERAND]
+    rows = sum(x.array.array_type.nbytes for x in loads if not is_static(x.array.size))
 
     def splits_weights(loop: Loop) -> bool:
-        return traffic.is_contraction and loop.axis in large and at_most(threads, loop.iterations)
+        return any(loop.axis in x.axes for x in weights) and at_most(threads, loop.iterations)
 
-    ordered = sorted((x for x in shared if x.iterations != 1), key=lambda x: not splits_weights(x))
-    is_enough = (is_static(x.iterations) and x.iterations % threads == 0 for x in ordered)
-    return ordered[: next((at + 1 for at, enough in enumerate(is_enough) if enough), None)]
+    loops = [x for x in shared if x.iterations != 1]
+    most = {x: x.iterations for x in sorted(loops, key=lambda x: not splits_weights(x))}
+    if loops and not splits_weights(loops[0]) and not is_static(rows):
+        are_few = least(_ROWS_DOMINATE * int(sum(x.footprint for x in weights)) // greatest(rows, 1), 1)
+        most |= {x: greatest(x.iterations * are_few, 1) for x in loops if splits_weights(x)}
+    is_enough = (is_static(n) and n % threads == 0 for n in most.values())
+    count = next((at + 1 for at, enough in enumerate(is_enough) if enough), None)
+    return dict([*most.items()][:count])
 
 
 def _parallel_order(traffic: Traffic, tile: Tile, target: Target) -> list[int]:
