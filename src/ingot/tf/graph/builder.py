@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ingot import hlo
@@ -11,6 +12,7 @@ from ingot.hlo.builder import Trace
 from ingot.hlo.sizes import (
     Size,
     Symbol,
+    Symbolic,
     at_most,
     bound_of,
     clamped,
@@ -19,6 +21,7 @@ from ingot.hlo.sizes import (
 )
 from ingot.tf.graph.assumptions import capacity_tag
 from ingot.tf.graph.folding import Folder
+from ingot.tf.graph.lane_names import LaneNames
 from ingot.tf.graph.nodes import Node
 from ingot.tf.graph.numbering import Numbering
 
@@ -32,6 +35,15 @@ def _spelled_out(piece: object) -> list[object]:
     if not isinstance(piece, hlo.ArrayType):
         return [piece]
     return [f"{piece.dtype}[", *[x for size in piece.shape for x in (",", size)][1:], "]"]
+
+
+def mark_origin(pending: list[Value], origin: str, start: int) -> None:
+    """Mark the ops that were made after `start`, unless a node inside this one has."""
+    while pending:
+        op = pending.pop()
+        if op.serial > start and not op.origin:
+            op.origin = origin
+            pending += op.operands
 
 
 class NodeBuilder(hlo.Builder):
@@ -48,6 +60,7 @@ class NodeBuilder(hlo.Builder):
         """The op that defines each symbol that depends on data."""
         self._out_of_scope: set[Symbol] = set()
         self._numbering = Numbering()
+        self._lane_names: dict[Node | None, LaneNames] = {}
         self.index_limits: dict[Value, Size] = {}
         """Arrays whose elements all lie in [0, limit) by the way that they were made."""
 
@@ -113,8 +126,22 @@ class NodeBuilder(hlo.Builder):
             return
         if self.guard is not None:
             ok = ~self.guard | ok
-        pieces = (part for piece in message for part in _spelled_out(piece))
-        super().check(ok, f"{self.node}: " if self.node else "", *pieces, tag=tag)
+        pieces = [part for piece in message for part in _spelled_out(piece)]
+        if (names := self._lane_names.get(self.node)) is None:
+            super().check(ok, f"{self.node}: " if self.node else "", *pieces, tag=tag)
+            return
+        shown = sum(isinstance(piece, Value | Symbolic) for piece in pieces)
+        for applies, name in names.spellings(ops.Check.MOST_VALUES - shown):
+            super().check(ok | ~applies, *name, *pieces, tag=tag)
+
+    @contextlib.contextmanager
+    def naming_lanes(self, node: Node, names: LaneNames) -> Iterator[None]:
+        """Meanwhile `node` stands for one in each lane."""
+        self._lane_names[node] = names
+        try:
+            yield
+        finally:
+            del self._lane_names[node]
 
     def keep(self, op: Value) -> Value:
         if self.guard is not None and isinstance(op, ops.CustomCall) and op.has_effect:

@@ -31,10 +31,15 @@ from ingot.tf.formats import tensors
 from ingot.tf.graph.assumptions import Assumptions
 from ingot.tf.graph.builder import NodeBuilder, Unstructured
 from ingot.tf.graph.folding import Folder
-from ingot.tf.graph.nodes import Body, Tensor, naming
+from ingot.tf.graph.nodes import Body, Node, Tensor, naming
 from ingot.tf.graph.stages import Runner, Source, Stager
 from ingot.tf.values import Cell, EdgeValue, Host, HostFunction, Variable, values_in
 
+Apply = Callable[[Node, Sequence[EdgeValue]], list[EdgeValue]]
+"""Translates one node, from its inputs to its outputs."""
+
+LARGEST_BOUNDED_BYTES = 256 << 20
+"""Memory is set aside for the most that a size can be. Past this, a stage finds its true value."""
 _LARGEST_TRUSTED_BOUND = 1 << 24
 
 # Many values of their operands give these the same result, so it is better to specialise on that.
@@ -50,6 +55,10 @@ _SUMMARIES = (
 
 class CallFailed(Exception):
     """Carries an error out through a translation, past all that would try another way."""
+
+
+class Declined(Exception):
+    """Ends a tentative translation, for which there is a plainer way."""
 
 
 @dataclass
@@ -89,6 +98,21 @@ class Evaluator:
         self._suspended: list[dict[Cell, EdgeValue]] = []
         self._requests = Counter[str]()
         self._size_tags: dict[Symbol, str] = {}
+        self._is_tentative = False
+
+    @contextlib.contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """For an attempt that runs nodes out of order, and must add no way for a call to fail."""
+        outer, self._is_tentative = self._is_tentative, True
+        try:
+            yield
+        finally:
+            self._is_tentative = outer
+
+    def commit(self) -> None:
+        """Call this before using state or assuming anything, which ends a tentative attempt."""
+        if self._is_tentative:
+            raise Declined
 
     @contextlib.contextmanager
     def undone_on_failure(self, also: type[Exception] = Error) -> Iterator[None]:
@@ -137,6 +161,7 @@ class Evaluator:
 
     def capacity(self, tag: str, likely: Size | None) -> Size:
         """As `Assumptions.capacity`. Guards may rest on its present value."""
+        self.commit()
         capacity = self.assumptions.capacity(tag, likely)
         for symbol in symbols_in([capacity]) & self.assumptions.capacities.keys():
             self.guards.example.setdefault(symbol, self.assumptions.capacities[symbol])
@@ -146,6 +171,7 @@ class Evaluator:
         """Whether to rely on the scalar `ok`, which usually holds. If so, it is checked."""
         if (known := self.folder.fold(ok)) is not None:
             return bool(known)
+        self.commit()
         tag = f"{self.builder.node}: {complaint}"
         if is_trusted := self.assumptions.trusts(tag):
             self.builder.check(ok, complaint, tag=tag)

@@ -105,6 +105,9 @@ class Folder:
         spread = self._partial.get(value)
         return None if spread is None or _any_unknown(spread.flat) else spread
 
+    def knows_part_of(self, value: Value) -> bool:
+        return self.is_constant(value) or value in self._partial
+
     def size(self, value: Value) -> Size | None:
         """The one element of an integer array, if it is a number or a symbolic size."""
         sizes = self.sizes(value)

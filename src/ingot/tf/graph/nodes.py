@@ -19,6 +19,14 @@ from ingot.tf.registry import Attribute, Kernel, kernels
 Tensor = tuple[str, int]
 """A node's name, and the position of one of its outputs."""
 
+LAYERS = {
+    *("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "MatMul", "SparseMatMul"),
+    *("Conv", "Conv2D", "Conv2DBackpropInput", "Conv3D", "Conv3DBackpropInputV2"),
+    *("BlockLSTM", "BlockLSTMV2", "GRUBlockCell", "LSTMBlockCell"),
+    *("XlaConv", "XlaConvV2", "XlaDot", "XlaDotV2", "XlaEinsum"),
+}
+"""The ops whose products a narrow precision may change, unlike those within a solver or an FFT."""
+
 
 @dataclass(eq=False, slots=True)
 class Node:

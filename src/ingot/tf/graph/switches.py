@@ -10,20 +10,19 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
 
 from ingot import hlo
 from ingot.errors import Error
 from ingot.hlo import Value
 from ingot.tf.graph import forms
+from ingot.tf.graph.blocks import Block
 from ingot.tf.graph.builder import Unstructured
-from ingot.tf.graph.evaluator import Evaluator, Scope
+from ingot.tf.graph.evaluator import Apply, Evaluator, Scope
 from ingot.tf.graph.nodes import Node, Tensor, naming
+from ingot.tf.graph.rolling import nodes_to_apply
 from ingot.tf.host import deferred
 from ingot.tf.values import EdgeValue, dereferenced
 
-Apply = Callable[[Node, Sequence[EdgeValue]], list[EdgeValue]]
-"""Translates one node, from its inputs to its outputs."""
 Guard = frozenset[tuple[Value, bool]]
 _ALWAYS: Guard = frozenset()
 
@@ -50,8 +49,7 @@ class _Run:
 
     def results(self) -> list[EdgeValue]:
         scope = self.scope
-        for position, node in enumerate(scope.body.nodes):
-            scope.position = position
+        for node in nodes_to_apply(self.translator, scope, self.apply, self._is_alive):
             step = self._merge if node.op in ("Merge", "RefMerge") else self._apply
             try:
                 step(node)
@@ -65,6 +63,14 @@ class _Run:
             if guard:
                 self.translator.builder.check(_holds(guard), message)
         return scope.lookup(scope.body.results)
+
+    def _is_alive(self, block: Block) -> bool:
+        """Whether all of a block runs in every call. If so, that is noted for its nodes."""
+        guards = [self._guard_of(tensor) for column in block.inputs for tensor in column]
+        guards += [self._unknown(self.nodes[name]) for name in block.controls]
+        if is_alive := all(guard == _ALWAYS for guard in guards):
+            self.nodes.update(dict.fromkeys(block.covers, _ALWAYS))
+        return is_alive
 
     def _guard_of(self, tensor: Tensor) -> Guard | None:
         return self._unknown(self.sides[tensor] if tensor in self.sides else self.nodes[tensor[0]])

@@ -26,10 +26,11 @@ from ingot.hlo.value import serial_numbers
 from ingot.tf.formats import tensors
 from ingot.tf.graph import switches
 from ingot.tf.graph.assumptions import Assumptions
-from ingot.tf.graph.builder import Unstructured
-from ingot.tf.graph.evaluator import Evaluator, Scope
+from ingot.tf.graph.builder import Unstructured, mark_origin
+from ingot.tf.graph.evaluator import LARGEST_BOUNDED_BYTES, Evaluator, Scope
 from ingot.tf.graph.library import Graph
-from ingot.tf.graph.nodes import Body, Node, element_type, naming
+from ingot.tf.graph.nodes import LAYERS, Body, Node, element_type, naming
+from ingot.tf.graph.rolling import nodes_to_apply
 from ingot.tf.graph.stages import Runner
 from ingot.tf.graph.store import Store
 from ingot.tf.host import deferred
@@ -46,19 +47,8 @@ from ingot.tf.values import (
     values_in,
 )
 
-_LAYERS = {
-    *("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "MatMul", "SparseMatMul"),
-    *("Conv", "Conv2D", "Conv2DBackpropInput", "Conv3D", "Conv3DBackpropInputV2"),
-    *("BlockLSTM", "BlockLSTMV2", "GRUBlockCell", "LSTMBlockCell"),
-    *("XlaConv", "XlaConvV2", "XlaDot", "XlaDotV2", "XlaEinsum"),
-}
-"""The ops whose products a narrow precision may change, unlike those within a solver or an FFT."""
 # Kernels leave it to Python to trip over inputs that no valid graph has, such as a wrong rank.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
-
-
-_LARGEST_BOUNDED_BYTES = 256 << 20
-"""Memory is set aside for the most that a size can be. Past this, a stage finds its true value."""
 
 
 class _LikelyEqual(Exception):
@@ -92,7 +82,7 @@ class Translator(Evaluator):
         try:
             if body.has_switches:
                 return switches.run(self, scope, self.apply)
-            for scope.position, node in enumerate(body.nodes):
+            for node in nodes_to_apply(self, scope, self.apply):
                 scope.outputs[node.name] = self.apply(node, scope.lookup(node.inputs))
             return scope.lookup(body.results)
         finally:
@@ -104,7 +94,7 @@ class Translator(Evaluator):
         outer, builder.node, self.guards.origin = builder.node, node, str(node)
         start, earlier = next(serial_numbers), len(builder.effects)
         try:
-            with hlo.precise_products(node.op not in _LAYERS):
+            with hlo.precise_products(node.op not in LAYERS):
                 outputs = self._as_outputs(self._dispatch(node, inputs))
             if builder.definitions:
                 self._find_sizes_with_large_bounds(outputs)
@@ -120,7 +110,7 @@ class Translator(Evaluator):
         if next(serial_numbers) > start + 1:  # Most nodes of an exported model make no op.
             written = [self.contents.get(value) for value in inputs if isinstance(value, Cell)]
             made = [*values_in([*outputs, *written]), *builder.effects[earlier:]]
-            _mark_origin(made, node.name, start)
+            mark_origin(made, node.name, start)
         return outputs
 
     def with_true_sizes(self, error: Error) -> Error:
@@ -189,7 +179,7 @@ class Translator(Evaluator):
             return
         known = frozenset([*self.guards.example, *self.assumptions.capacities])
         for size in (x.array_type.nbytes for x in outputs if isinstance(x, Value)):
-            if isinstance(size, Symbolic) and hint(bound_of(size, known)) > _LARGEST_BOUNDED_BYTES:
+            if isinstance(size, Symbolic) and hint(bound_of(size, known)) > LARGEST_BOUNDED_BYTES:
                 self.guards.value(size)
 
     def invoke(self, node: Node, kernel: Kernel, inputs: Sequence[EdgeValue]) -> object:
@@ -245,6 +235,7 @@ class Translator(Evaluator):
 
     def variable(self, key: str) -> Variable:
         """The handle of one of the store's variables, whether or not it has a value yet."""
+        self.commit()
         if key not in self.variables:
             initial = functools.cache(lambda: self._initial_value(key))
             self.variables[key] = Variable(self.contents, initial, key)
@@ -259,15 +250,6 @@ class Translator(Evaluator):
 
 def _resized(x: Value, symbol: Symbol, size: Size) -> Value:
     return hlo.pad(x, 0, [(0, substitute(n, {symbol: size}) - n) for n in x.shape])
-
-
-def _mark_origin(pending: list[Value], origin: str, start: int) -> None:
-    """Mark the ops that were made after `start`, unless a node inside this one has."""
-    while pending:
-        op = pending.pop()
-        if op.serial > start and not op.origin:
-            op.origin = origin
-            pending += op.operands
 
 
 def literal(array: np.ndarray) -> Value | Host:
