@@ -179,6 +179,9 @@ NOT_ROLLED = {
     "one mask": with_one_mask,
     "constant masks": constant_masks,
     "products": joined(lambda x, lane: rows(x, lane) @ floats(8, 3, seed=lane)),
+    "powers": joined(lambda x, lane: above(x[:, lane]) ** float(lane)),
+    "divisors": joined(lambda x, lane: tf.cast(above(x[:, lane]) * 0 + 50, tf.int32) // (lane + 2)),
+    "wide rows": joined(lambda x, lane: rows(tf.tile(x, [1, 40]), lane)),
     "fixed sizes": joined(lambda x, lane: tf.exp(x[:, lane]) * lane),
     "too few": lambda x: tf.concat(lanes(lambda lane: above(x[:, lane]), 3), 0),
 }

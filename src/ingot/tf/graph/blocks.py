@@ -13,6 +13,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ingot.lazy import cached_property
 from ingot.tf.graph.nodes import LAYERS, Body, Node, Tensor
 
@@ -34,8 +36,8 @@ class Block:
     inputs: list[Column]
     controls: frozenset[str]
     """The nodes that any lane waits for."""
-    exits: dict[Column, Node | None]
-    """What is used outside. If that is only to be concatenated, each has the axis's `Const`."""
+    exits: dict[Column, int | None]
+    """What is used outside. If that is only to be concatenated, each has the axis."""
     covers: frozenset[str]
     """The lanes' nodes, and the constants that only they use."""
 
@@ -161,14 +163,21 @@ class _Search:
         controls = _controls([*bundles, *constants.values()])
         return Block(bundles, constants, inputs, controls, exits, frozenset(inside | private))
 
-    def _axis(self, column: Column, users: Sequence[Node | None]) -> Node | None:
+    def _axis(self, column: Column, users: Sequence[Node | None]) -> int | None:
         """The axis, if every use of a column is a concatenation of all of it along the same one."""
         joins = [node for node in dict.fromkeys(users) if node and node.op == "ConcatV2"]
         count = sum(self._runs(node.inputs[:-1]).count(column) for node in joins)
         if count * len(column) != len(users):
             return None
-        axes = [self.nodes[node.inputs[-1][0]] for node in joins]
-        return axes[0] if all(_is_constant(x) and _are_alike(x, axes[0]) for x in axes) else None
+        axes = {_integer(self.nodes[node.inputs[-1][0]]) for node in joins}
+        return axes.pop() if len(axes) == 1 else None
+
+
+def _integer(node: Node) -> int | None:
+    value = node.attribute("value") if _is_constant(node) else None
+    if isinstance(value, np.ndarray) and not value.ndim and value.dtype.kind == "i":
+        return int(value)
+    return None
 
 
 def _is_constant(node: Node) -> bool:

@@ -61,6 +61,11 @@ class Declined(Exception):
     """Ends a tentative translation, for which there is a plainer way."""
 
 
+def decline_unless(condition: object) -> None:
+    if not condition:
+        raise Declined
+
+
 @dataclass
 class Scope:
     """A body as it runs. `outputs` holds those of the nodes before `position`."""
@@ -111,8 +116,7 @@ class Evaluator:
 
     def commit(self) -> None:
         """Call this before using state or assuming anything, which ends a tentative attempt."""
-        if self._is_tentative:
-            raise Declined
+        decline_unless(not self._is_tentative)
 
     @contextlib.contextmanager
     def undone_on_failure(self, also: type[Exception] = Error) -> Iterator[None]:
