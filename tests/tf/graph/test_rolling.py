@@ -90,7 +90,38 @@ def called(column):
     return above(column) + 1
 
 
+def halved(y, step=lambda y, z: y / 2 - z / 8):
+    """A loop, for which TensorFlow traces new functions each time."""
+    return tf.while_loop(lambda y: tf.reduce_sum(y) > 1, lambda y: [step(y, tf.abs(y))], [y])[0]
+
+
+def odd_loop(step):
+    return joined(lambda x, lane: halved(x[:, lane], step) if lane == 2 else halved(x[:, lane]))
+
+
+def chosen(x, lane):
+    y = above(x[:, lane])
+    return tf.cond(tf.size(y) > 3, lambda: y[:3], lambda: -y)
+
+
+def nested(inner):
+    """Each lane has a branch in which a block of its own repeats."""
+
+    def lane(x, n):
+        def repeated():
+            return tf.concat(lanes(lambda k: above(x[k] + shift), inner), 0)
+
+        shift = x[0, n]
+        return tf.cond(shift > 0, repeated, lambda: above(x[0]))
+
+    return joined(lane)
+
+
 ROLLED = {
+    "loops": joined(lambda x, lane: halved(x[:, lane])),
+    "branches": joined(chosen),
+    "sorts": joined(lambda x, lane: tf.math.top_k(tf.where(x > -99, x, 0)[:, lane], 3).values),
+    "blocks within blocks": nested(4),
     "even steps": joined(lambda x, lane: above(x[:, lane])),
     "falling steps": joined(lambda x, lane: above(x[:, 7 - lane])),
     "negative indices": joined(lambda x, lane: above(x[:, -1 - lane])),
@@ -172,6 +203,9 @@ NOT_ROLLED = {
     "another size": joined(lambda x, lane: above(x[: lane + 2, 0])),
     "uneven sizes": joined(lambda x, lane: above(x[: [2, 7, 3, 3, 5][lane], 0])),
     "constants of other shapes": joined(lambda x, n: above(tf.gather(x[0], np.arange(n + 1)))),
+    "another constant in a loop": odd_loop(lambda y, z: y / 2 - z / 9),
+    "another op in a loop": odd_loop(lambda y, z: y / 2 + z / 8),
+    "other edges in a loop": odd_loop(lambda y, z: z / 2 - y / 8),
     "chained": chained,
     "running threshold": running_threshold,
     "control edges between lanes": in_turn,
@@ -250,6 +284,45 @@ def test_a_failed_check_names_the_node_of_its_own_lane(names, compilations):
         message = f"node {node!r} (GatherV2): indices[1] = {20 + lane} is not in [0, 9)"
         with pytest.raises(ingot.Error, match=f"^{re.escape(message)}$"):
             pair.compiled(X + 10, bad)
+
+
+def test_a_failed_check_in_a_branch_names_the_node_of_its_own_lane(compilations):
+    def picked(x, at, lane):
+        def pick():
+            part = tf.gather(y, mine)
+            nodes.append(part.op.name)
+            return part
+
+        y, mine = above(x[:, lane]), at[lane]
+        return tf.cond(tf.size(y) > 0, pick, lambda: y)
+
+    nodes, good = [], np.zeros((LANES, 2), np.int32)
+    pair = Pair(lambda x, at: tf.concat(lanes(lambda n: picked(x, at, n)), 0), X, good)
+    pair.assert_matches(X + 10, good)
+    assert loops_over_lanes(compilations[0]) and len(set(nodes)) == LANES
+    for lane, node in enumerate(nodes):
+        bad = good.copy()
+        bad[lane] = 9
+        with pytest.raises(ingot.Error, match=f"^node {node!r}"):
+            pair.compiled(X + 10, bad)
+
+
+def test_of_two_nested_blocks_the_one_with_more_lanes_is_rolled(compilations):
+    pair = Pair(nested(LANES + 2), X)
+    for x in INPUTS:
+        pair.assert_matches(x)
+    assert len(loops_over_lanes(compilations[0])) == LANES
+
+
+def test_version_one_loops_are_rolled(compilations):
+    with v1_graph() as graph:
+        x = v1.placeholder(tf.float32, X.shape)
+        result = joined(lambda x, lane: halved(x[:, lane])[None] * 2)(x)
+    function = load(graph, [x], [result])
+    with v1.Session(graph=graph) as session:
+        for array in INPUTS:
+            assert_same(function(array)[0], session.run(result, {x: array}))
+    assert len(loops_over_lanes(compilations[0])) == 1
 
 
 def test_lanes_that_read_or_write_a_variable_see_it_in_order():

@@ -10,18 +10,18 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ingot.lazy import cached_property
-from ingot.tf.graph.nodes import LAYERS, Body, Node, Tensor
+from ingot.tf.graph.library import Graph
+from ingot.tf.graph.matching import Bundle, match
+from ingot.tf.graph.nodes import Body, Node, Tensor
 
 FEWEST_LANES = 4
 
-Bundle = tuple[Node, ...]
-"""A node of each lane, all with the same op and attributes."""
 Column = tuple[Tensor, ...]
 """A tensor of each lane."""
 
@@ -32,6 +32,8 @@ class Block:
 
     bundles: list[Bundle]
     """In running order."""
+    matches: Mapping[Bundle, list[Bundle]]
+    """What `match` gives for each."""
     constants: dict[Column, Bundle]
     inputs: list[Column]
     controls: frozenset[str]
@@ -53,19 +55,20 @@ def output(bundle: Bundle, index: int) -> Column:
 _found: weakref.WeakKeyDictionary[Body, dict[int, Block]] = weakref.WeakKeyDictionary()
 
 
-def blocks_in(body: Body) -> dict[int, Block]:
+def blocks_in(graph: Graph, body: Body) -> dict[int, Block]:
     """The repeated blocks, each by the place of its first node."""
     if body not in _found:
-        _found[body] = _Search(body).blocks()
+        _found[body] = _Search(graph, body).blocks()
     return _found[body]
 
 
 class _Search:
-    def __init__(self, body: Body) -> None:
-        self.body = body
+    def __init__(self, graph: Graph, body: Body) -> None:
+        self.graph, self.body = graph, body
         self.nodes = {node.name: node for node in body.nodes}
         self.places = {name: place for place, name in enumerate(self.nodes)}
-        self.bundles: dict[str, Bundle] = {}
+        self.taken: set[Node] = set()
+        self.matches: dict[Bundle, list[Bundle]] = {}
         self.groups: dict[Bundle, list[Bundle]] = {}
         """For each bundle, all those that edges join it to."""
 
@@ -98,14 +101,18 @@ class _Search:
                 continue
             if bundle in self.groups:
                 met = [] if self.groups[bundle] is group else self.groups[bundle]
-            elif self.bundles.keys().isdisjoint(name for name, _ in column) and _match(bundle):
-                met = [bundle]
-                self.bundles.update((node.name, bundle) for node in bundle)
+            elif self._is_free(bundle) and (matched := match(self.graph, bundle)):
+                met, self.matches[bundle] = [bundle], matched
+                self.taken.update(bundle)
                 pending += operands(bundle)
             else:
                 continue
             group += met
             self.groups.update(dict.fromkeys(met, group))
+
+    def _is_free(self, bundle: Bundle) -> bool:
+        is_distinct = len(set(bundle)) == len(bundle)
+        return is_distinct and bool(bundle[0].inputs) and self.taken.isdisjoint(bundle)
 
     def _start(self, bundle: Bundle) -> int:
         return min(self.places[node.name] for node in bundle)
@@ -161,7 +168,9 @@ class _Search:
                 exits[column] = self._axis(column, [user for n, user in uses if n == index])
         private = {x.name for nodes in constants.values() for x in nodes if not uses_outside(x)}
         controls = _controls([*bundles, *constants.values()])
-        return Block(bundles, constants, inputs, controls, exits, frozenset(inside | private))
+        return Block(
+            bundles, self.matches, constants, inputs, controls, exits, frozenset(inside | private)
+        )
 
     def _axis(self, column: Column, users: Sequence[Node | None]) -> int | None:
         """The axis, if every use of a column is a concatenation of all of it along the same one."""
@@ -186,29 +195,3 @@ def _is_constant(node: Node) -> bool:
 
 def _controls(bundles: Iterable[Bundle]) -> frozenset[str]:
     return frozenset(name for bundle in bundles for node in bundle for name in node.controls)
-
-
-def _match(bundle: Bundle) -> bool:
-    """Whether the first node's translation can stand for the others.
-
-    A node with no inputs may be a resource, which its name identifies. A layer is quick only with
-    weights that are prepared for it alone.
-    """
-    first = bundle[0]
-    if not first.inputs or first.op in LAYERS or first.op.endswith(("Switch", "Merge")):
-        return False
-    if len(set(bundle)) < len(bundle) or not all(_are_alike(node, first) for node in bundle):
-        return False
-    return first.kernel.is_built_in and not first.kernel.runs_on_host
-
-
-def _are_alike(a: Node, b: Node) -> bool:
-    if (a.op, len(a.inputs), a.given) != (b.op, len(b.inputs), b.given):
-        return False
-    return _attributes(a) == _attributes(b)
-
-
-def _attributes(node: Node) -> dict[str, bytes]:
-    """Those whose names start with an underscore are notes, such as on placement."""
-    protos = node.protos
-    return {name: protos[name].SerializeToString() for name in protos if not name.startswith("_")}

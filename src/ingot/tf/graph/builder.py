@@ -60,7 +60,7 @@ class NodeBuilder(hlo.Builder):
         """The op that defines each symbol that depends on data."""
         self._out_of_scope: set[Symbol] = set()
         self._numbering = Numbering()
-        self._lane_names: dict[Node | None, LaneNames] = {}
+        self.lane_names: dict[Node | None, LaneNames] = {}
         self.index_limits: dict[Value, Size] = {}
         """Arrays whose elements all lie in [0, limit) by the way that they were made."""
 
@@ -127,7 +127,7 @@ class NodeBuilder(hlo.Builder):
         if self.guard is not None:
             ok = ~self.guard | ok
         pieces = [part for piece in message for part in _spelled_out(piece)]
-        if (names := self._lane_names.get(self.node)) is None:
+        if (names := self.lane_names.get(self.node)) is None:
             super().check(ok, f"{self.node}: " if self.node else "", *pieces, tag=tag)
             return
         shown = sum(isinstance(piece, Value | Symbolic) for piece in pieces)
@@ -135,13 +135,14 @@ class NodeBuilder(hlo.Builder):
             super().check(ok | ~applies, *name, *pieces, tag=tag)
 
     @contextlib.contextmanager
-    def naming_lanes(self, node: Node, names: LaneNames) -> Iterator[None]:
-        """Meanwhile `node` stands for one in each lane."""
-        self._lane_names[node] = names
+    def naming_lanes(self, names: Iterable[LaneNames]) -> Iterator[None]:
+        """Meanwhile the first node of each stands for the others."""
+        outer = self.lane_names
+        self.lane_names = outer | {each.nodes[0]: each for each in names}
         try:
             yield
         finally:
-            del self._lane_names[node]
+            self.lane_names = outer
 
     def keep(self, op: Value) -> Value:
         if self.guard is not None and isinstance(op, ops.CustomCall) and op.has_effect:

@@ -31,6 +31,7 @@ from ingot.tf.formats import tensors
 from ingot.tf.graph.assumptions import Assumptions
 from ingot.tf.graph.builder import NodeBuilder, Unstructured
 from ingot.tf.graph.folding import Folder
+from ingot.tf.graph.library import Graph
 from ingot.tf.graph.nodes import Body, Node, Tensor, naming
 from ingot.tf.graph.stages import Runner, Source, Stager
 from ingot.tf.values import Cell, EdgeValue, Host, HostFunction, Variable, values_in
@@ -92,7 +93,10 @@ class Scope:
 class Evaluator:
     """Holds all that is live at a point of the translation, since a stage must hand that on."""
 
-    def __init__(self, guards: Guards, assumptions: Assumptions, runner: Runner | None) -> None:
+    def __init__(
+        self, graph: Graph, guards: Guards, assumptions: Assumptions, runner: Runner | None
+    ) -> None:
+        self.graph = graph
         self.guards, self.assumptions, self.runner = guards, assumptions, runner
         guards.find = self._find
         self.folder = Folder()

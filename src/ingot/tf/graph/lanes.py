@@ -25,7 +25,7 @@ class Lanes:
         self.of_data: set[Value | Symbol] = set()
         self.of_lane: set[Value | Symbol] = {lane}
         self.elements = 0
-        """The most elements that a lane counts, or carries in a loop of its own."""
+        """The most elements that a lane counts, sorts, or carries in a loop of its own."""
 
     def is_outer(self, op: Value) -> bool:
         return op.serial < self.start
@@ -71,7 +71,9 @@ class Lanes:
         if isinstance(op, ops.DefineSize | ops.While):
             decline_unless(op in self.of_data and op in self.of_lane)
             sizes = [x.size for x in op.state] if isinstance(op, ops.While) else [op.expression]
-            self.elements = max([self.elements, *(hint(self.most(size)) for size in sizes)])
+            self._go_through(sizes)
+        elif isinstance(op, ops.Sort | ops.TopK) and op in self.of_data and op in self.of_lane:
+            self._go_through([x.size for x in op.operands])
         elif isinstance(op, ops.Conditional):
             decline_unless(op.selector in self.of_data)
         elif isinstance(op.type, ArrayType):
@@ -79,6 +81,9 @@ class Lanes:
             decline_unless(hint(self.most(op.type.nbytes)) <= LARGEST_BOUNDED_BYTES)
             if op in self.of_data and (operand := _best_constant(op)) in self.of_lane:
                 decline_unless(operand in self.of_data)
+
+    def _go_through(self, sizes: Sequence[Size]) -> None:
+        self.elements = max([self.elements, *(hint(self.most(size)) for size in sizes)])
 
     def in_each(self, value: Value) -> list[Value]:
         """Make a value that depends on no data again for each lane, where it is a constant."""

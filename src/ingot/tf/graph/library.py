@@ -197,7 +197,7 @@ class Graph:
             inner = [
                 self._measure(self.body_of(callee), [*callers, body], measured)
                 for node in body.nodes
-                for callee in _callees(node)
+                for callee in callees(node)
             ]
             count = len(body.nodes) + sum(count for count, _ in inner)
             measured[body] = count, max((depth + 1 for _, depth in inner), default=0)
@@ -218,7 +218,7 @@ class Graph:
     def _with_callees(self, nodes: Iterable[Node]) -> list[Node]:
         table, found, seen = kernels(), list(nodes), set()
         for node in found:
-            for body in map(self.body_of, _callees(node) if node.op in table else ()):
+            for body in map(self.body_of, callees(node) if node.op in table else ()):
                 if body not in seen:
                     seen.add(body)
                     found += body.nodes
@@ -254,7 +254,7 @@ def _instantiate(protos: Mapping[str, Proto], values: Mapping[str, Proto]) -> di
     return {name: values.get(proto.placeholder, proto) for name, proto in protos.items()}
 
 
-def _callees(node: Node) -> list[Function | Body]:
+def callees(node: Node) -> list[Function | Body]:
     found: list[Proto] = []
     for name, declared in node.kernel.attributes.items():
         if Function in declared.kinds:

@@ -1,7 +1,7 @@
 """Translates a repeated block once, as the body of a loop over its lanes.
 
-That is done where a lane has a loop or a size that depends on data. Such lanes share no kernels, so
-the loop loses no speed. Whatever stands in the way, the lanes are translated one by one instead.
+That is done where a lane has a loop, a sort, or a size that depends on data. Such lanes share no
+kernels, so the loop loses no speed. If anything stands in the way, they are translated one by one.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ingot.hlo import ArrayType, Value, ops
 from ingot.hlo.builder import close_over
 from ingot.hlo.sizes import hint
 from ingot.hlo.value import serial_numbers
-from ingot.tf.graph.blocks import Block, Bundle, Column, blocks_in, operands, output
+from ingot.tf.graph.blocks import Block, Column, blocks_in, operands, output
 from ingot.tf.graph.builder import Unstructured, mark_origin
 from ingot.tf.graph.evaluator import (
     LARGEST_BOUNDED_BYTES,
@@ -29,6 +29,7 @@ from ingot.tf.graph.evaluator import (
 from ingot.tf.graph.lane_names import LaneNames
 from ingot.tf.graph.lane_results import Result, State
 from ingot.tf.graph.lanes import Lanes
+from ingot.tf.graph.matching import Bundle
 from ingot.tf.graph.nodes import Node, element_type
 from ingot.tf.values import EdgeValue
 
@@ -46,7 +47,7 @@ def nodes_to_apply(
     is_alive: Callable[[Block], bool] = lambda _: True,
 ) -> Iterator[Node]:
     """Go through a body's nodes, and yield those that are not rolled into loops."""
-    blocks, rolled = blocks_in(scope.body), set[str]()
+    blocks, rolled = blocks_in(translator.graph, scope.body), set[str]()
     for position, node in enumerate(scope.body.nodes):
         scope.position, block = position, blocks.get(position)
         if block and is_alive(block) and _roll(translator, scope, apply, block):
@@ -57,6 +58,10 @@ def nodes_to_apply(
 
 def _roll(translator: Evaluator, scope: Scope, apply: Apply, block: Block) -> bool:
     if translator.builder.guard is not None or not translator.assumptions.keeps_counts:
+        return False
+    if outer := translator.builder.lane_names.get(block.bundles[0][0]):
+        # A node's name can follow only one loop, so the one with more lanes is rolled.
+        decline_unless(len(outer.nodes) >= len(block.bundles[0]))
         return False
     try:
         with translator.undone_on_failure(Declined), translator.tentatively():
@@ -136,7 +141,8 @@ class _Loop:
         )
         for bundle in self.block.bundles:
             decline_unless(all(column in values for column in operands(bundle)))
-            with self.builder.naming_lanes(bundle[0], LaneNames(bundle, lanes.lane)):
+            names = (LaneNames(nodes, lanes.lane) for nodes in self.block.matches[bundle])
+            with self.builder.naming_lanes(names):
                 outputs = self.apply(bundle[0], [values[column] for column in operands(bundle)])
             values.update((output(bundle, index), x) for index, x in enumerate(outputs))
         decline_unless(all(isinstance(values.get(column), Value) for column in self.block.exits))

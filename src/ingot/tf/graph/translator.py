@@ -66,8 +66,7 @@ class Translator(Evaluator):
         assumptions: Assumptions,
         runner: Runner | None,
     ) -> None:
-        super().__init__(guards, assumptions, runner)
-        self.graph = graph
+        super().__init__(graph, guards, assumptions, runner)
         self.store = store
         self.variables: dict[str, Variable] = {}
         self._adjustable: frozenset[Symbol] = frozenset()
