@@ -166,3 +166,19 @@ def test_a_loose_bound_is_tightened_before_much_work_is_done_on_it(compilations)
     # The last program is given the true count, so no memory is set aside for its bound.
     assert compilations[-1].computation.free_symbols
     assert not any(op.defines for op in compilations[-1].computation.ops)
+
+
+def after_a_count(x):
+    y = tf.exp(x)
+    return tf.concat([tf.boolean_mask(x, y[:, 0] > 1), y], 0)
+
+
+def beside_a_count(x):
+    y = tf.exp(x)
+    return tf.concat([y, tf.transpose(tf.boolean_mask(x, tf.reduce_sum(y, 1) > 60))], 1)
+
+
+@pytest.mark.parametrize("function", [after_a_count, beside_a_count])
+def test_a_part_of_fixed_size_may_lie_where_a_later_count_says(function):
+    x = floats(40, 40)
+    Pair(function, x).assert_matches(x)

@@ -19,7 +19,7 @@ from ingot.codegen.kernels.kernel import Kernel, Level, is_short_reduction
 from ingot.codegen.ops import Mix, Tiled, Words
 from ingot.codegen.sources import VIEWS
 from ingot.hlo import Computation, TupleType, Value, ops
-from ingot.hlo.sizes import hint, is_static
+from ingot.hlo.sizes import Size, Symbol, hint, is_static, symbols_in
 from ingot.passes.invariance import Stored
 
 DEEPEST_EXPRESSION = 60
@@ -70,6 +70,8 @@ class _Fuser:
     def __init__(self, computation: Computation) -> None:
         self.computation, self.users = computation, computation.users
         self.fused = Fused()
+        self.order = {op: place for place, op in enumerate(computation.ops)}
+        self.definitions = {op.defines: op for op in computation.effects if op.defines}
         self.visits: dict[Value, dict[Visit, Demand]] = {}
         self.paths: dict[tuple[Level | int, Value, int], int] = {}
         self.stored = set(computation.root.operands)
@@ -102,14 +104,29 @@ class _Fuser:
 
     def _read_definitions(self) -> None:
         """A kernel depends on the ops that define its sizes, just as on those of its operands."""
-        definitions = {op.defines: op for op in self.computation.effects if op.defines}
-        for kernel in self.fused.kernels if definitions else ():
+        for kernel in self.fused.kernels if self.definitions else ():
             touched = [kernel.op, *kernel.members, *kernel.inputs, *kernel.roots]
             used = {symbol for op in touched for symbol in op.symbols}
             used.update(*(inner.free_symbols for inner in kernel.op.computations))
-            for symbol, op in definitions.items():
+            used.update(*(self._symbols_of(self.fused.placements.get(x)) for x in kernel.roots))
+            for symbol, op in self.definitions.items():
                 if symbol in used and op is not kernel.op:
                     kernel.reads.setdefault(op, set()).add(Level.OTHER)
+
+    def _symbols_of(self, placement: Placement | None) -> frozenset[Symbol]:
+        """Those on which a part's address and strides depend."""
+        sizes: list[Size] = []
+        while placement:
+            sizes += [*placement.corner, *placement.whole.shape[1:]]
+            placement = self.fused.placements.get(placement.whole)
+        return symbols_in(sizes)
+
+    def _is_known_in_time(self, placement: Placement, part: Value) -> bool:
+        """Whether the sizes that say where a part belongs are defined before it is computed."""
+        while isinstance(part, ops.GetTupleElement):
+            part = part.operand
+        needed = self._symbols_of(placement) & self.definitions.keys()
+        return all(self.order[self.definitions[x]] < self.order[part] for x in needed)
 
     def _is_cheap(self, op: Value) -> bool:
         """Whether computing `op` again costs a few instructions, and no more memory traffic."""
@@ -199,10 +216,12 @@ class _Fuser:
             is_free = not any(
                 part in taken for taken in (self.stored, self.dense, self.overwritten)
             )
-            if not (is_free and part in self.users and can_write_strided(part)):
+            placement = Placement(kernel.op, corner)
+            can_move = is_free and part in self.users and can_write_strided(part)
+            if not (can_move and self._is_known_in_time(placement, part)):
                 part = self._copy(part, kernel.op.origin)
             self.stored.add(part)
-            self.fused.placements[part] = Placement(kernel.op, corner)
+            self.fused.placements[part] = placement
             kernel.reads[part] = {Level.OTHER}
 
     def _copy(self, part: Value, origin: str) -> Value:
