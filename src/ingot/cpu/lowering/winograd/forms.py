@@ -13,6 +13,8 @@ from ingot.hlo.sizes import at_most, hint
 
 _INSTRUCTIONS_PER_TRANSFORMED_VECTOR = 5
 _CLEAR_GAIN = 0.8
+_MEMORY_CONTENTION = 1.5
+"""How much slower a core streams weights while others do too."""
 
 
 class Scheme(NamedTuple):
@@ -54,7 +56,7 @@ def winograd_form(op: ops.Convolution, is_fixed: bool, target: Target) -> Scheme
 
     def product_cycles(rows: int, matrices: int) -> float:
         arithmetic = rows * matrices * inputs * vectors[1] / rate * (1 + 1.5 / rows)
-        streaming = matrices * inputs * outputs * 4 / target.costs.memory
+        streaming = matrices * inputs * outputs * 4 / target.costs.memory * _MEMORY_CONTENTION
         return max(arithmetic, streaming) + min(arithmetic, streaming) / 3
 
     def form(products: int) -> Scheme:
