@@ -18,7 +18,7 @@ from ingot.cli import output
 from ingot.cli.timing import time_calls
 from ingot.codegen.llvm.code import Module
 from ingot.codegen.ops import Tiled
-from ingot.cpu.abi import KernelSite
+from ingot.cpu.sites import KernelSite
 from ingot.lazy import cached_property
 from ingot.runtime.profile import Profile, profile
 from ingot.tf.graph.stages import Stage

@@ -37,14 +37,14 @@ share of every run. The pool's own threads must flush denormals too.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from ingot.allocation import ALIGNMENT as ALIGNMENT
 from ingot.allocation import round_up as round_up
 
 if TYPE_CHECKING:
-    from ingot.hlo import ArrayType, Computation, DType
+    from ingot.cpu.sites import KernelSite
+    from ingot.hlo import Computation, DType
     from ingot.hlo.sizes import Condition
 
 CANCELLED = -1
@@ -64,32 +64,6 @@ class CheckSite(NamedTuple):
     texts: tuple[str, ...]
     dtypes: tuple[DType, ...]
     tag: str = ""
-
-
-@dataclass
-class KernelSite:
-    """One kernel of a timed build, whose `COUNTERS` int64s follow the status."""
-
-    kind: str
-    origins: tuple[str, ...]
-    ops: tuple[str, ...]
-    """A line of HLO for each."""
-    inputs: tuple[ArrayType, ...]
-    outputs: tuple[ArrayType, ...]
-    flops: int
-    """For one run: a guess, until a profile has counted."""
-    traffic: int
-    """The same for the bytes that it reads and writes."""
-    runs: float
-    """How many times it runs in a call: a guess, until a profile has counted."""
-    is_inside_a_task: bool
-    """If so its ticks are summed over threads, and are also part of the enclosing kernel's."""
-    loops: str = ""
-    tasks: int = 1
-    symbol: str = ""
-    """The function that holds its code, unless it is inlined."""
-    sources: tuple[int, ...] = ()
-    """The kernels whose results it reads, by number."""
 
 
 class Compiled(NamedTuple):

@@ -16,6 +16,7 @@ from ingot.cpu import abi
 from ingot.cpu.abi import round_up
 from ingot.cpu.compiler import compile_program
 from ingot.cpu.emit.report import read_ticks
+from ingot.cpu.sites import KernelSite
 from ingot.errors import Error
 from ingot.hlo.sizes import bind_symbols, bound_of, substitute
 from ingot.runtime import custom_calls, locks, memory
@@ -34,7 +35,7 @@ _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 6)
 class Profile:
     seconds: float
     """For one call, with the cost of reading the counter."""
-    kernels: list[tuple[abi.KernelSite, float]]
+    kernels: list[tuple[KernelSite, float]]
     """Each kernel in program order, with its seconds in one call. A count is at its bound."""
     workspace_bytes: int
     module: Module

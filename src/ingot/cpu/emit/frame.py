@@ -13,11 +13,12 @@ from ingot.codegen.kernels.buffers import Storage, View
 from ingot.codegen.kernels.kernel import Kernel
 from ingot.codegen.llvm.code import Code, Module
 from ingot.codegen.llvm.register import Register
-from ingot.cpu.abi import MOST_THREADS, CheckSite, KernelSite, round_up
+from ingot.cpu.abi import MOST_THREADS, CheckSite, round_up
 from ingot.cpu.emit.expression import Expression, constant_array
 from ingot.cpu.emit.memory import REGISTER_SIZED, Array
 from ingot.cpu.plan.planner import Planner
 from ingot.cpu.plan.steps import Plan
+from ingot.cpu.sites import KernelSite
 from ingot.hlo import DType, Value, ops, s64
 from ingot.hlo.sizes import Size, Symbol, bound_of, greatest, hint, is_static, least
 

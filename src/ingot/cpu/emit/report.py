@@ -11,8 +11,9 @@ from ingot.codegen.kernels.kernel import Kernel
 from ingot.codegen.llvm.code import Code
 from ingot.codegen.llvm.register import Register
 from ingot.codegen.ops import Tiled
-from ingot.cpu.abi import COUNTERS, STATUS_BYTES, KernelSite
+from ingot.cpu.abi import COUNTERS, STATUS_BYTES
 from ingot.cpu.emit.frame import Frame, Unit
+from ingot.cpu.sites import KernelSite
 from ingot.hlo import Computation, Value, ops, post_order, s64
 from ingot.hlo.sizes import Size, greatest, hint, least
 

@@ -129,7 +129,9 @@ def plan_nest(
         shares = share_out([loop.iterations for loop in shared], tasks, threads)
         cut = {loop: count for loop, count in zip(shared, shares) if count > 1}
     fetched = tuple(lookaheads(actual, tile, parallel, reduced))
-    return Nest(actual, tile, parallel, reduced, cut, most_parts, work, fetched, tasks, threads, costs)
+    return Nest(
+        actual, tile, parallel, reduced, cut, most_parts, work, fetched, tasks, threads, costs
+    )
 
 
 def _planned_size(axis: Axis) -> int:
@@ -155,7 +157,9 @@ def _for_any_size(shared: Sequence[Loop], traffic: Traffic, threads: int) -> dic
     loops = [x for x in shared if x.iterations != 1]
     most = {x: x.iterations for x in sorted(loops, key=lambda x: not splits_weights(x))}
     if loops and not splits_weights(loops[0]) and not is_static(rows):
-        are_few = least(_ROWS_DOMINATE * int(sum(x.footprint for x in weights)) // greatest(rows, 1), 1)
+        are_few = least(
+            _ROWS_DOMINATE * int(sum(x.footprint for x in weights)) // greatest(rows, 1), 1
+        )
         most |= {x: greatest(x.iterations * are_few, 1) for x in loops if splits_weights(x)}
     is_enough = (is_static(n) and n % threads == 0 for n in most.values())
     count = next((at + 1 for at, enough in enumerate(is_enough) if enough), None)

@@ -36,7 +36,7 @@ class Band(NamedTuple):
     """
 
     axis: int
-    scale: Fraction = Fraction(1)
+    scale: Fraction | int = 1
     offset: int = 0
     extra: int = 0
 
@@ -80,16 +80,16 @@ def operand_bands(op: Value, band: Band) -> list[Band | None] | None:
         ratio = _ratio(operand.shape[axis], op.shape[band.axis])
         if ratio is None or (ratio != 1 and (band.offset or band.extra)):
             return None
-        bands.append(band._replace(axis=axis, scale=band.scale * ratio))
+        bands.append(Band(axis, band.scale * ratio, band.offset, band.extra))
     return bands
 
 
-def _ratio(a: Size, b: Size) -> Fraction | None:
-    """`a / b`, if that is a number."""
+def _ratio(a: Size, b: Size) -> Fraction | int | None:
+    """`a / b`, if that is a number. An integer is much quicker to work with."""
     if is_static(a, b):
-        return Fraction(a, b)
+        return Fraction(a, b) if a % b else a // b
     times = exact_quotient(a, b)
-    return Fraction(times) if times is not None and is_static(times) else None
+    return times if times is not None and is_static(times) else None
 
 
 def sliding_of(op: Value, axis: int) -> tuple[Window, int, int] | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ingot.codegen.ops import Cut
 from ingot.cpu.abi import round_up
-from ingot.cpu.lowering.tiling.bands import Band, operand_bands
+from ingot.cpu.lowering.tiling.bands import Band
 from ingot.cpu.lowering.tiling.costs import Workload, best_height
 from ingot.cpu.lowering.tiling.graph import Bands, Graph, degree
 from ingot.hlo import Shape, Value
@@ -45,7 +45,7 @@ def cut_evenly(
 ) -> tuple[float, Region]:
     """Bands of one height, for sizes that are all known."""
     axis = bands[root].axis
-    rows, step = root.shape[axis], _step(bands)
+    rows, step = root.shape[axis], _step(graph, bands)
     can_nest = math.prod(root.shape[axis + 1 : -1]) >= 32
     gain, height = best_height(kernels, rows, step, can_nest, graph.target, graph.threads)
     cycles = int(sum(kernel.cycles + kernel.held / graph.target.costs.level2 for kernel in kernels))
@@ -62,7 +62,7 @@ def cut_raggedly(
     # The rows may turn out too few to share, and each band reads all the weights.
     has_light_rows = graph.threads == 1 or work / total <= 2 * graph.target.costs.worth_a_thread
     has_many_weights = sum(kernel.weights for kernel in kernels) > graph.target.level2_bytes / 2
-    is_fractional = _step(bands) > 1
+    is_fractional = _step(graph, bands) > 1
     is_strided = len(grid) <= len(outer)
     if is_fractional or is_strided or has_many_weights:
         return -math.inf, None
@@ -87,7 +87,7 @@ def cut_around_a_product(
 
     Bands of the outer axes pack the other operands once, and are then cut again.
     """
-    if _step(bands) > 1:
+    if _step(graph, bands) > 1:
         return
     grid = _grid(graph, root, bands, outer)
     row, (*outer, axis) = _row(graph, grid), grid
@@ -109,10 +109,10 @@ def heights_of(cuts: Sequence[Cut], depth: int) -> list[Symbolic]:
     ]
 
 
-def _step(bands: Bands) -> int:
+def _step(graph: Graph, bands: Bands) -> int:
     """What a band's height must be a multiple of, to take whole rows of every op and operand."""
-    needs = (x for op, band in bands.items() for x in (band, *(operand_bands(op, band) or ())))
-    return math.lcm(*(x.scale.denominator for x in needs if x is not None))
+    needs = (x for op, band in bands.items() for x in (band, *(graph.needs(op, band) or ())))
+    return math.lcm(*{x.scale.denominator for x in needs if x is not None})
 
 
 def _grid(graph: Graph, root: Value, bands: Bands, outer: list[int]) -> dict[int, Bands]:

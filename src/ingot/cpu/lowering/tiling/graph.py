@@ -45,6 +45,7 @@ class Graph:
         self.invariants, self.target, self.threads = invariants, target, threads
         self.ops, self.users = invariants.computation.ops, invariants.computation.users
         self.order = {op: number for number, op in enumerate(self.ops)}
+        self._known_needs: dict[tuple[Value, Band], Needs | None] = {}
         self.virtual: set[Value] = set()
         """Arrays that fusion will make from much smaller ones, and never store."""
         self.patterns: set[Value] = set()
@@ -68,6 +69,12 @@ class Graph:
     def reads_swollen(self, op: Value) -> bool:
         return not self.swollen.isdisjoint(op.operands)
 
+    def needs(self, op: Value, band: Band) -> Needs | None:
+        """Like `operand_bands`, but None too where bands would not pay."""
+        if (key := (op, band)) not in self._known_needs:
+            self._known_needs[key] = self._needs(op, band)
+        return self._known_needs[key]
+
     def walk(
         self, root: Value, band: Band, admits: Callable[[Value], bool], height: int = 0
     ) -> Iterator[tuple[Value, Band, Needs]]:
@@ -80,7 +87,7 @@ class Graph:
         while pending:
             op = self.ops[-heapq.heappop(pending)]
             own = wanted[op]
-            if own is None or not admits(op) or (needs := self._needs(op, own)) is None:
+            if own is None or not admits(op) or (needs := self.needs(op, own)) is None:
                 continue
             if any(x and height % x.scale.denominator for x in needs):
                 continue
