@@ -1,5 +1,7 @@
 """Skipping padding, as a user of Keras's attention meets it."""
 
+import random
+
 import keras
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from ingot.passes import pipeline
 
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory):
-    keras.utils.set_random_seed(0)
+    random.seed(0)  # The initialisers draw their seeds from this.
     ids = keras.Input([None], dtype="int32", name="ids")
     x = keras.layers.Embedding(WORDS, 32, name="words")(ids)
     mask = keras.ops.not_equal(ids, 0)[:, None]
