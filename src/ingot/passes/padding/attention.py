@@ -151,7 +151,7 @@ def _match(op: Value) -> _Match | None:
         if not softmax or not (logits := _chain(softmax[0], _MOST_STEPS)):
             continue
         queries, keys = sorted(_factors_of(logits.start, "d"), key=lambda x: "k" in x.names)
-        sequences, *_ = values.names.split("k")
+        sequences = values.names.partition("k")[0][:1]
         heads = set(result.names) - {*sequences, "q", "e"}
         renaming = dict.fromkeys(sequences, "b") | dict.fromkeys(heads, "h")
         named = [x.renamed(renaming).names for x in (queries, keys, values, result)]
