@@ -62,8 +62,15 @@ def patches(x: Value, window: Window, fill: Operand) -> Value:
 
 def maximum(x: Value, window: Window, floor: Value) -> Value:
     """The greatest of `floor` and each window's numbers. NaN is passed over."""
-    numbers = hlo.select(x > floor, x, floor) if x.dtype.is_float else x
+    numbers = _above(x, floor) if x.dtype.is_float else x
     return hlo.reduce_window(numbers, hlo.extreme(x.dtype, highest=False), hlo.maximum, window)
+
+
+def _above(x: Value, floor: Value) -> Value:
+    """A pad stays last, so that the layer before it can do this in its epilogue."""
+    if isinstance(x, hlo.ops.Pad):
+        return x.with_operands(_above(operand, floor) for operand in x.operands)
+    return hlo.select(x > floor, x, floor)
 
 
 def first_maximum(x: Value, window: Window, payload: Value) -> tuple[Value, Value]:

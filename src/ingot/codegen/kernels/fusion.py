@@ -162,8 +162,7 @@ class _Fuser:
         if isinstance(op, (*VIEWS, ops.BitcastConvert)):
             return False
         if isinstance(op, ops.Pad | ops.Concatenate):
-            # A window may read a pad many times, since choosing its fill costs so little.
-            most = 1.5 * _size(op) if isinstance(op, ops.Concatenate) else math.inf
+            most = math.inf if _is_cheap_to_read_again(op) else 1.5 * _size(op)
             is_repeated = any(x.is_broadcast or x.elements > most for x in demands)
             return is_repeated or len(visits) > 2 * MOST_COPIES or is_costly_to_fuse(op)
         if len(visits) > MOST_COPIES:
@@ -253,6 +252,14 @@ def _divides_an_index(op: Value) -> bool:
         return False
     before, after = ({*itertools.accumulate(x.shape, operator.mul), 1} for x in (op.operand, op))
     return not (before <= after or after <= before)
+
+
+def _is_cheap_to_read_again(op: Value) -> bool:
+    """A window may read a pad many times, since loops are cut where its fill begins.
+
+    That needs sizes that are known. Otherwise a computed operand had better be written in place.
+    """
+    return isinstance(op, ops.Pad) and not (op.symbols and isinstance(op.operand, ops.Elementwise))
 
 
 def _behind_slices(op: Value) -> Value:
