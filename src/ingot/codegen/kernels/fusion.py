@@ -257,7 +257,7 @@ def _divides_an_index(op: Value) -> bool:
 def _is_cheap_to_read_again(op: Value) -> bool:
     """A window may read a pad many times, since loops are cut where its fill begins.
 
-    That needs sizes that are known. Otherwise a computed operand had better be written in place.
+    Where sizes vary that takes too much code, so a computed operand is better written in place.
     """
     return isinstance(op, ops.Pad) and not (op.symbols and isinstance(op.operand, ops.Elementwise))
 
