@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from encoders import WORDS, padded_batch
+from encoders import narrow_encoders_skip_padding as narrow_encoders_skip_padding
 
 import ingot
 from ingot.passes import pipeline

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pytest
 
 from ingot import hlo
+from ingot.passes import padding
 
 WIDTH, HEADS, WORDS = 32, 4, 20
 
@@ -122,3 +124,9 @@ def padded_batch(lengths, longest=16):
     mask = np.arange(longest) < np.array(lengths)[:, None]
     ids = np.random.default_rng(1).integers(1, WORDS, mask.shape) * mask
     return ids.astype(np.int32), mask.astype(np.float32)
+
+
+@pytest.fixture(autouse=True)
+def narrow_encoders_skip_padding(monkeypatch):
+    """A module that imports this need not make its models wide enough to gain."""
+    monkeypatch.setattr(padding, "_FEWEST_PRODUCTS", 0)

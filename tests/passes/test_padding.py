@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from encoders import MASKINGS, NORMS, POOLINGS, Encoder, encoder_weights, padded_batch
+from encoders import narrow_encoders_skip_padding as narrow_encoders_skip_padding
 from rewritten import compiled_for, names
 
 import ingot
@@ -55,6 +56,12 @@ FORMS = {
 @pytest.mark.parametrize("encoder", FORMS.values(), ids=FORMS)
 def test_only_real_tokens_are_computed(tokens_computed, encoder):
     assert tokens_computed(encoder, *padded_batch(LENGTHS)) == [REAL]
+
+
+def test_a_narrow_model_is_left_alone(monkeypatch):
+    monkeypatch.undo()
+    computation = simplified(hlo.Program(Encoder().traced((64, 16))))
+    assert skip_padding(computation, []) is computation
 
 
 def test_a_lone_sequence_of_fixed_length_skips_its_padding(tokens_computed):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from encoders import MASKINGS, POOLINGS
+from encoders import narrow_encoders_skip_padding as narrow_encoders_skip_padding
 from guard_pages import Guarded
 from rewritten import names
 

@@ -32,6 +32,8 @@ from ingot.passes.simplify import simplify
 
 _FEWEST_TOKENS = 48
 """With fewer, a layer's time goes on reading its weights."""
+_FEWEST_PRODUCTS = 1 << 17
+"""For each token and attention. With fewer, packing costs over a tenth of what the layers do."""
 _USUAL_QUERY = 2
 """A guess at a query's mean magnitude. Where that would fail the proof, nothing is skipped."""
 
@@ -84,9 +86,8 @@ class _Network:
 
     def rewritten(self) -> Computation | None:
         """None if it would gain little, or if the lengths cannot be known before it runs."""
-        layers = [op for op in self._ops if isinstance(op, ops.Dot) and op in self._skipping]
         is_movable = all(isinstance(x.type, ArrayType) and not x.has_effect for x in self._ops)
-        if not is_movable or not any(op in self._skipping for op in self._attentions) or not layers:
+        if not is_movable or not self._repays_packing():
             return None
         ordered = [op for op in self._ops if op in self._skipping]
         bounds = Magnitudes(ordered, self._tokens)
@@ -110,6 +111,11 @@ class _Network:
         *effects, root = copied(outer, dict(zip(results, values)))
         ordered_effects = (x for x in post_order([*effects, root]) if x is loop or x in effects)
         return replace(self._computation, root=root, effects=tuple(ordered_effects))
+
+    def _repays_packing(self) -> bool:
+        products = sum(op.rhs.size for op in self._skipping if isinstance(op, ops.Dot))
+        is_heavy = products >= _FEWEST_PRODUCTS * len(self._attentions)
+        return is_heavy and any(op in self._skipping for op in self._attentions)
 
     def _first_lengths(self, bounds: Magnitudes) -> Value:
         """The needed tokens, or all where the weights and masks already rule out a proof."""
